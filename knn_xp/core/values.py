@@ -1,0 +1,126 @@
+"""Checks that coordinates suit their metric, and puts rows in the form that searches read."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from knn_xp.core.arrays import Array, Place, namespace, place_of, to_host
+from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.memory import fitting
+
+# Up to here no sum of squares overflows, with room to spare for the filter's bounds.
+LARGEST = 1e140
+# Latitudes and longitudes in radians, with room for their rounding to float32.
+ANGLES = (math.pi / 2 + 1e-6, 2 * math.pi + 1e-6)
+
+
+def storage_dtype(X: Array) -> Any:
+    """float32 if it holds every value of X's dtype, and otherwise float64."""
+    if isinstance(X, np.ndarray):
+        return np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+    xp = namespace(X)
+    narrow = (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16)
+    return xp.float32 if X.dtype in narrow else xp.float64
+
+
+def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
+    """X in `place` as C-ordered float32 or float64 rows, or as a canonical float64 CSR matrix."""
+    if sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=np.float64, copy=copy or not X.has_canonical_format)
+        X.sum_duplicates()
+        return X
+    if isinstance(X, np.ndarray):
+        dtype, (n, d) = storage_dtype(X), X.shape
+        copy = copy and place.xp is np
+        if copy or X.dtype != dtype or not (X.flags.c_contiguous and X.flags.aligned):
+            source, X = X, np.empty((n, d), dtype)
+            blocks = spans(n, max(1, 2**19 // d))
+            run(lambda span: np.copyto(X[span], source[span]), blocks, threads(place))
+        return place.put(np.asarray(X))
+    X, xp = place.put(X), place.xp
+    if xp is np:
+        return clean(X, place, copy=copy)
+    X = xp.astype(X, storage_dtype(X), copy=copy)
+    return xp.reshape(xp.reshape(X, (-1,)), X.shape)
+
+
+def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None = None) -> None:
+    """Raise if X holds a value that the metric with this name cannot take."""
+    if sparse.issparse(X):
+        if X.nnz and not _in_range(
+            X.data[None, :], "precomputed" if metric == "precomputed" else ""
+        ):
+            entries = X.tocoo()
+            for position in np.flatnonzero(~(np.abs(X.data) < LARGEST) | (X.data < 0)):
+                where = f"row {entries.row[position]}, column {entries.col[position]}"
+                _reject(float(X.data[position]), name, X.shape, where, metric, column=-1)
+        if metric == "cosine":
+            _check_norms(abs(X).max(axis=1).toarray(), name)
+        return
+    place, (n, d) = place_of(X), X.shape
+
+    def block(span: slice) -> None:
+        rows = X[span, :]
+        if not _in_range(rows, metric):
+            _find_fault(to_host(rows), span.start, name, X.shape, metric, columns)
+        if metric in ("cosine", "correlation") and rows.dtype == place.xp.float64:
+            _check_norms(place.xp.max(place.xp.abs(rows), axis=1), name)
+
+    if n * d <= 2**18:
+        block(slice(0, n))
+    else:
+        run(block, spans(n, fitting(place, 16 * d, on_host=2**18 / d)), threads(place))
+
+
+def _in_range(rows: Array, metric: Any) -> bool:
+    xp = namespace(rows)
+    if not xp.isdtype(rows.dtype, "real floating") if xp is not np else rows.dtype.kind != "f":
+        if metric not in ("precomputed", "haversine"):
+            return True
+        rows = xp.astype(rows, xp.float32)
+    if metric == "nan_euclidean":
+        rows = xp.where(xp.isnan(rows), 0.0, rows)
+    if metric == "haversine":
+        return all(float(xp.max(xp.abs(rows[:, j]))) <= ANGLES[j] for j in (0, 1))
+    low, high = (rows.min(), rows.max()) if xp is np else (xp.min(rows), xp.max(rows))
+    return float(low) >= (0 if metric == "precomputed" else -LARGEST) and float(high) <= LARGEST
+
+
+def _find_fault(
+    rows: Array, start: int, name: str, shape: Any, metric: Any, columns: Sequence[Any] | None
+) -> None:
+    row = next(i for i in range(len(rows)) if not _in_range(rows[i : i + 1], metric))
+    for column, value in enumerate(rows[row].tolist()):
+        label = column if columns is None else repr(columns[column])
+        _reject(value, name, shape, f"row {start + row}, column {label}", metric, column)
+
+
+def _reject(value: float, name: str, shape: Any, where: str, metric: Any, column: int) -> None:
+    at = f"at {where} (its shape is {tuple(shape)})"
+    if math.isnan(value) and metric != "nan_euclidean":
+        raise ValueError(
+            f"{name} contains NaN, a missing value, {at}. Fill it in, or use "
+            "metric='nan_euclidean'."
+        )
+    if math.isinf(value):
+        raise ValueError(f"{name} contains infinity {at}.")
+    if abs(value) > LARGEST:
+        raise ValueError(f"{name} holds {value:.3g} {at}, so distances could overflow. Rescale it.")
+    if metric == "precomputed" and value < 0:
+        raise ValueError(f"Negative values in data passed as distances: {name} has {value} {at}.")
+    if metric == "haversine" and column >= 0 and abs(value) > ANGLES[column]:
+        raise ValueError(
+            f"haversine takes (latitude, longitude) in radians, but {name} holds {value} {at}. "
+            "Convert degrees with numpy.radians."
+        )
+
+
+def _check_norms(peaks: Array, name: str) -> None:
+    if namespace(peaks).any((peaks > 1e70) | ((peaks > 0) & (peaks < 1e-55))):
+        raise ValueError(
+            f"{name} has a row so long or so short that the product of two squared lengths would "
+            "overflow or vanish. Rescale it to between 1e-55 and 1e70."
+        )

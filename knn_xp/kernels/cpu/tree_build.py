@@ -1,0 +1,119 @@
+"""Builds the k-d tree of `core.tree` by selection instead of sorting, a subtree to a thread."""
+
+import math
+
+import numpy as np
+
+from knn_xp.core.arrays import HOST, Array
+from knn_xp.core.blocks import run, threads
+from knn_xp.core.select import MISSING
+from knn_xp.core.tree import LEAF, Tree, depth_for, nest_boxes
+from knn_xp.kernels.cpu.compiler import frozen, kernel
+from knn_xp.kernels.scalars import shared
+
+
+@shared
+def _partition(
+    values: Array, order: Array, start: int, stop: int, pivot: float, equal: bool
+) -> int:
+    """Move values below the pivot, or also equal to it, to the front, without branching."""
+    front = np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        value, row = values[i], order[i]
+        values[i], order[i] = values[front], order[front]
+        values[front], order[front] = value, row
+        front += np.uint64(value <= pivot if equal else value < pivot)
+    return np.int64(front)
+
+
+@shared
+def _select(values: Array, order: Array, start: int, stop: int, target: int) -> None:
+    """Quickselect, with pivots from scrambled positions so that no ordering of the rows is slow."""
+    state = stop
+    while stop - start > 1:
+        state = (state * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)
+        third = (stop - start) // 3
+        at = start + ((state >> 39) * third >> 24)
+        a, b, c = values[at], values[at + third], values[at + 2 * third]
+        pivot = max(min(a, b), min(max(a, b), c))
+        middle = _partition(values, order, start, stop, pivot, False)
+        if middle == start:
+            middle = _partition(values, order, start, stop, pivot, True)
+            if target < middle:
+                return
+        start, stop = (start, middle) if target < middle else (middle, stop)
+
+
+@shared
+def _extent(
+    X: Array, order: Array, start: int, stop: int, step: int, j: int
+) -> tuple[float, float]:
+    low = high = X[np.uint64(order[start]), j]
+    for i in range(start, stop, step):
+        value = X[np.uint64(order[np.uint64(i)]), np.uint64(j)]
+        low, high = value if value < low else low, value if value > high else high
+    return low, high
+
+
+@shared
+def _start(n: int, level: int, position: int) -> int:
+    """Where the rows of a level's node at this position begin."""
+    return (n >> level) * position + ((n & ((1 << level) - 1)) * position >> level)
+
+
+@kernel
+def _grow(
+    X: Array, tree: Tree, order: Array, values: Array, top: int, root: int, bottom: int
+) -> None:
+    """Split the subtree at position `root` of level `top` down to level `bottom`."""
+    n, d = X.shape
+    for level in range(top, bottom):
+        for position in range(root << (level - top), (root + 1) << (level - top)):
+            start, stop = _start(n, level, position), _start(n, level, position + 1)
+            axis, widest = 0, 0.0
+            for j in range(d):
+                low, high = _extent(X, order, start, stop, 1 + (stop - start) // 48, j)
+                if high - low > widest:
+                    axis, widest = j, high - low
+            for i in range(np.uint64(start), np.uint64(stop)):
+                values[i] = X[np.uint64(order[i]), np.uint64(axis)]
+            middle = _start(n, level + 1, 2 * position + 1)
+            _select(values, order, start, stop, middle)
+            node = (1 << level) + position
+            tree.axes[node], tree.splits[node] = axis, values[middle]
+    if 1 << bottom == len(tree.rows):
+        for leaf in range(root << (bottom - top), (root + 1) << (bottom - top)):
+            start, stop = _start(n, bottom, leaf), _start(n, bottom, leaf + 1)
+            for slot in range(LEAF):
+                tree.rows[leaf, slot] = order[start + slot] if start + slot < stop else MISSING
+            for j in range(d):
+                tree.boxes[leaf, 0, j], tree.boxes[leaf, 1, j] = _extent(
+                    X, order, start, stop, 1, j
+                )
+                for slot in range(LEAF):
+                    row = tree.rows[leaf, slot]
+                    tree.panels[leaf, j, slot] = math.inf if row == MISSING else X[row, j]
+
+
+def build(X: Array) -> Tree:
+    (n, d), X = X.shape, frozen(X)
+    depth, workers = depth_for(n), threads(HOST) if n > 10_000 else 1
+    leaves = 2**depth
+    tree = Tree(
+        np.zeros(leaves, np.int64),
+        np.zeros(leaves),
+        np.empty((leaves, 2, d), X.dtype),
+        np.empty((leaves, d, LEAF), X.dtype),
+        np.empty((leaves, LEAF), np.int64),
+    )
+    order, values = np.arange(n), np.empty(n, X.dtype)
+
+    def grow(top: int, bottom: int) -> None:
+        run(lambda root: _grow(X, tree, order, values, top, root, bottom), range(2**top), workers)
+
+    # Levels go one at a time until there are enough subtrees, each small enough for the cache.
+    top = min(max((workers - 1).bit_length(), depth - 11), max(depth - 1, 0))
+    for level in range(top):
+        grow(level, level + 1)
+    grow(top, depth)
+    return tree._replace(boxes=nest_boxes(tree.boxes))

@@ -1,0 +1,1 @@
+"""CUDA kernels, compiled by numba-cuda from the functions that the CPU compiles too."""

@@ -1,0 +1,84 @@
+"""The k-d tree search for one query.
+
+Rounding is monotonic, so a formula applied to the gaps to a box or a plane gives no more than
+the key of any row beyond it. Bounds therefore need no margin, only `<=` to keep ties.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from knn_xp.core.arrays import Array
+from knn_xp.core.exact import feature, maximum
+from knn_xp.core.formulas import Formula, add, key
+from knn_xp.core.select import MISSING
+from knn_xp.core.tree import Tree
+from knn_xp.kernels.scalars import shared
+from knn_xp.kernels.shortlist import Shortlist, absorb
+
+DEEPEST = 48
+
+
+class Scratch(NamedTuple):
+    waiting: Shortlist
+    stack: Array  # (DEEPEST,) nodes still to visit
+
+
+def scan_leaf(
+    formula: Formula,
+    tree: Tree,
+    leaf: int,
+    query: Array,
+    bound: float,
+    waiting: Shortlist,
+    count: int,
+) -> int:
+    """Add a leaf's rows within `bound` to the `count` that wait. The CPU has a SIMD form."""
+    for slot in range(tree.rows.shape[1]):
+        row, value = tree.rows[leaf, slot], key(formula, query, tree.panels[leaf, :, slot])
+        if value <= bound and row != MISSING:
+            waiting.keys[count], waiting.rows[count] = value, row
+            count += 1
+    return count
+
+
+@shared
+def _box_key(formula: Formula, tree: Tree, node: int, query: Array) -> float:
+    low, high = tree.boxes[np.uint64(node), 0], tree.boxes[np.uint64(node), 1]
+    total = 0.0
+    for j in range(len(query)):
+        x = feature(query, j)
+        total = add(
+            formula, total, maximum(maximum(feature(low, j) - x, x - feature(high, j)), 0.0)
+        )
+    return total
+
+
+@shared
+def search_tree(
+    formula: Formula, tree: Tree, query: Array, best_keys: Array, best_rows: Array, scratch: Scratch
+) -> int:
+    """Improve a query's best rows, nearest leaves first. Returns the number of leaves scanned."""
+    waiting, stack = scratch
+    leaves, k = len(tree.rows), len(best_keys)
+    bound = best_keys[k - 1]
+    node, depth, count, scanned = 1, 0, 0, 0
+    while True:
+        if node:
+            while node < leaves:
+                at = np.uint64(node)
+                gap = feature(query, tree.axes[at]) - tree.splits[at]
+                node = 2 * node + (gap >= 0)
+                stack[np.uint64(depth)] = node ^ 1
+                depth += add(formula, 0.0, gap) <= bound
+            count = scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
+            scanned += 1
+        if depth == 0 or count >= (k if bound == math.inf else 2 * k + 8):
+            bound, count = absorb(waiting, count, best_keys, best_rows), 0
+        if depth == 0:
+            return scanned
+        depth -= 1
+        node = stack[np.uint64(depth)]
+        if _box_key(formula, tree, node, query) > bound:
+            node = 0

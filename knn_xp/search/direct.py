@@ -1,0 +1,70 @@
+"""Computes every key."""
+
+from functools import partial
+
+from knn_xp.core.arrays import Array, namespace, place_of
+from knn_xp.core.exact import widen
+from knn_xp.core.formulas import Formula, Mahalanobis
+from knn_xp.core.keys import key_matrix
+from knn_xp.core.memory import fitting
+from knn_xp.core.select import MISSING, Found, admit, along, merge, nonzero, smallest, sweep
+from knn_xp.search.engines import Engine
+
+
+def absorb_keys(found: Found, keys: Array, first: int) -> Found:
+    """`found` improved by an (m, n) tile of keys whose rows are numbered from `first`."""
+    xp, k = namespace(keys), found.keys.shape[1]
+    if first > 0:
+        within = keys < found.bound[:, None]
+        # Rows come in ascending order, so a tie with a row already taken loses.
+        if (
+            not xp.any(found.rows[:, -1] == MISSING)
+            and xp.count_nonzero(within) <= k * keys.shape[0]
+        ):
+            query, column = nonzero(within)
+            return admit(found, query, keys[query, column], column + first)
+    columns = smallest(keys, min(k, keys.shape[1]))
+    return merge([found, Found(along(keys, columns), columns + first)], k)
+
+
+class Direct:
+    def __init__(self, X: Array, formula: Formula, engine: Engine) -> None:
+        self.X, self.formula, self.engine = X, formula, engine
+        self.most_queries = 128 if engine == "core" else max(32, min(2048, 2**16 // X.shape[1]))
+        self.least_queries = max(
+            8, (2**20 if engine == "core" else 2**23) // (X.shape[0] * X.shape[1])
+        )
+
+    def search(self, queries: Array, k: int, bound: float) -> Found:
+        place, (m, d), n = place_of(self.X), queries.shape, self.X.shape[0]
+        queries = widen(queries)
+        if self.engine == "cuda":
+            from knn_xp.kernels.cuda import launch
+
+            return launch.scan_rows(self.formula, queries, self.X, Found.empty(place, m, k, bound))
+        if self.engine == "cpu":
+            from knn_xp.kernels.cpu.direct import scan
+
+            work = (m + 8) * d
+            step, workers = max(32, 2**26 // work), work * n >> 24
+        else:
+            scan, workers = _scan_on_core, 1
+            depth = d if isinstance(self.formula, Mahalanobis) else 1
+            step = (
+                n
+                if m * n * d < 4096
+                else fitting(place, 96 * m * depth + 32 * d, on_host=max(2**16 / m / depth, k))
+            )
+            if step >= n >= k and bound == float("inf"):
+                keys = key_matrix(self.formula, queries, self.X)
+                rows = smallest(keys, k)
+                return Found(along(keys, rows), rows)
+        scan_span = partial(scan, self.formula, queries)
+        return sweep(
+            lambda found, span: scan_span(self.X[span, :], span.start, found),
+            Found.empty(place, m, k, bound), n, step, workers,
+        )  # fmt: skip
+
+
+def _scan_on_core(formula: Formula, queries: Array, X: Array, first: int, found: Found) -> Found:
+    return absorb_keys(found, key_matrix(formula, queries, X), first)

@@ -1,0 +1,93 @@
+"""Scores integer codes to drop nearly every row, and ranks the rest by their exact keys."""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from knn_xp.core.arrays import Array, Place, gather, namespace, place_of, spread_sample, to_host
+from knn_xp.core.blocks import map_rows, run, threads
+from knn_xp.core.embeddings import robust_centre
+from knn_xp.core.exact import widen
+from knn_xp.core.formulas import Formula
+from knn_xp.core.memory import fitting
+from knn_xp.core.quantise import Probe
+from knn_xp.core.select import Found, nonzero
+from knn_xp.core.sketch import Sketch
+from knn_xp.search.engines import Engine
+from knn_xp.search.products import ProductCell
+
+
+def cell_type(engine: Engine) -> Any:
+    """The class that stores and scans a group of rows for an engine."""
+    if engine == "cuda":
+        from knn_xp.search.tensor_cores import TensorCoreCell
+
+        return TensorCoreCell
+    if engine == "cpu":
+        from knn_xp.kernels.cpu import tile
+
+        if tile.NATIVE is not None:
+            from knn_xp.kernels.cpu.filter import Int16Cell
+
+            return Int16Cell
+    return ProductCell
+
+
+def _by_cell(cells: Array, items: Array, count: int) -> list[tuple[int, Array]]:
+    """Each cell that has items, with them. The items come sorted by their `cells`."""
+    starts = to_host(namespace(cells).searchsorted(cells, place_of(cells).arange(count + 1)))
+    return [(j, items[a:b]) for j, (a, b) in enumerate(pairwise(starts.tolist())) if a < b]
+
+
+class Filtered:
+    def __init__(
+        self, X: Array, formula: Formula, sketch: Sketch, engine: Engine, device: Place
+    ) -> None:
+        self.formula, (self.embedding, self.cells) = formula, sketch
+        place, (n, d), transform = place_of(X), X.shape, self.embedding.transform
+        kind = cell_type(engine)
+        new_cell = (
+            partial(kind, X, device=device) if issubclass(kind, ProductCell) else partial(kind, X)
+        )
+        self.most_queries = max(96, min(kind.most_queries, 2**18 // d))
+        self.least_queries = max(24, (2**26 if engine == "cpu" else 2**23) // (n * (d + 32)))
+        if (cells := self.cells) is None:
+            centre = robust_centre(transform(spread_sample(X, 63)))
+            self.parts = {0: new_cell(place.arange(n), lambda span: transform(X[span, :]), centre)}
+            return
+        self.most_queries, self.least_queries = 4096, 64
+        size, workers = fitting(place, 48 * d + 2048, on_host=max(256, 2**17 / d)), threads(place)
+        (homes,) = map_rows(lambda span: (cells.home(transform(X[span, :])),), n, size, workers)
+
+        def build(member: tuple[int, Array]) -> tuple[int, Any]:
+            j, rows = member
+            centre = cells.origin + cells.centres[j, :]
+            return j, new_cell(rows, lambda span: transform(gather(X, rows[span])), centre)
+
+        order = place.xp.argsort(homes, stable=True)
+        members = _by_cell(gather(homes, order), order, cells.centres.shape[0])
+        self.parts = dict(run(build, members, workers))
+
+    def search(self, queries: Array, k: int, bound: float) -> Found:
+        place, queries = place_of(queries), widen(queries)
+        points = self.embedding.transform(queries)
+        probe = Probe(queries, points, self.embedding.allowance(points))
+        found = Found.empty(place, queries.shape[0], k, bound)
+        if self.cells is None:
+            return self.parts[0].scan(self.formula, self.embedding, probe, found)
+        # Each query scans its own cell first, for a bound that rules out most of the others.
+        home = self.cells.home(points)
+        own = place.arange(self.cells.centres.shape[0])[:, None] == home
+        found = self._scan(own, probe, found)
+        reached = self.cells.reached(
+            points, home, self.embedding.reach(found.bound, probe.allowance)
+        )
+        return self._scan(reached.T & ~own, probe, found)
+
+    def _scan(self, wanted: Array, probe: Probe, found: Found) -> Found:
+        for j, chosen in _by_cell(*nonzero(wanted), wanted.shape[0]):
+            if j in self.parts:
+                some = Probe(*(gather(array, chosen) for array in probe))
+                answers = self.parts[j].scan(self.formula, self.embedding, some, found.of(chosen))
+                found = found.updated(chosen, answers)
+        return found

@@ -1,0 +1,63 @@
+"""Jobs large enough for the planner's own choices: surveys, cells, repeats and threads."""
+
+import numpy as np
+import pytest
+
+import knn_xp
+from benchmarks import data
+from knn_xp.core.embeddings import Embedding
+from knn_xp.core.sketch import survey
+from knn_xp.search import planner
+from knn_xp.search.products import ProductCell
+from tests import reference
+from tests.backends import NUMPY
+from tests.checks import assert_neighbours
+from tests.paths import forced
+
+
+@pytest.mark.parametrize("kind", data.KINDS)
+@pytest.mark.parametrize("d", [2, 40])
+def test_hard_data(xp, kind, d, monkeypatch):
+    monkeypatch.setattr(planner, "SURVEY_WORK", 0)
+    X, queries = data.draw(kind, 9000, d, 600, np.float32, seed=1)
+    distances, rows = knn_xp.kneighbors(xp(X), xp(queries), 7)
+    expected = reference.kneighbors(X, queries[::30], 7)
+    xp.assert_equal(rows[::30, :], expected[1])
+    xp.assert_equal(distances[::30, :], expected[0])
+
+
+def test_the_survey_finds_structure_only_where_there_is_some():
+    noise, clusters, patches = (
+        survey(data.draw(kind, 50_000, 192, 1, np.float32)[0], Embedding(), 10, 8)
+        for kind in ("normal", "clusters", "patches")
+    )
+    assert (noise.cells, noise.embedding) == (None, Embedding())
+    assert clusters.cells is not None
+    assert patches.cells is not None
+    assert patches.embedding.transform(np.zeros((1, 192))).shape[1] <= 96
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_one_query_split_between_threads(metric, n_jobs, rng):
+    X = rng.integers(0, 3, (130_000, 70)).astype(np.float32)
+    with knn_xp.config_context(compiled=True):
+        model = knn_xp.NearestNeighbors(metric=metric, n_jobs=n_jobs).fit(X)
+        expected = reference.kneighbors(X, X[-1:], 5, metric=metric)
+        for _ in range(20):  # The first calls scan the rows, and later ones an index.
+            np.testing.assert_array_equal(model.kneighbors(X[-1:]), expected)
+
+
+def test_a_product_in_lowered_precision_is_caught(rng, monkeypatch):
+    class Rounded(np.ndarray):
+        def __matmul__(self, other):
+            exact = np.asarray(self) @ other
+            return exact if self.dtype == np.float64 else np.round(exact / 2**14) * 2**14
+
+    product = ProductCell.product
+    monkeypatch.setattr(
+        ProductCell, "product", lambda cell, a, b: product(cell, a.view(Rounded), b)
+    )
+    X = rng.normal(size=(8, 4))[rng.integers(0, 8, 600)] * 100 + rng.normal(size=(600, 4))
+    with knn_xp.config_context(compiled=False), forced("filter"):
+        assert_neighbours(NUMPY, X, X[:50] + 0.1, 5)
