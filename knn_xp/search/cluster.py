@@ -14,6 +14,7 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
+from distributed import futures_of
 
 from knn_xp.core import labels
 from knn_xp.core.arrays import HOST, Array, Place, gather, namespace, place_of, to_host
@@ -141,6 +142,13 @@ def _sizes(array: Array) -> tuple[int, ...]:
     return tuple(size for size in chunks if size)
 
 
+def _holders(shards: list[Delayed]) -> list[list[str]]:
+    """The workers that hold each shard, if it has been persisted on a cluster."""
+    futures = futures_of(shards)
+    held = futures[0].client.who_has(futures) if futures else {}
+    return [list(held.get(shard.key, ())) for shard in shards]
+
+
 class ClusterIndex:
     """Offers what `Index` does, with lazy results."""
 
@@ -208,14 +216,17 @@ class ClusterIndex:
         width, sizes = None if k is None else k + own, _sizes(source)
         question = Question(width, radius, get_config(), n_jobs_in_force.get())
         ask = delayed(partial(_candidates, question), name=f"candidates-{uuid4().hex}")
-        chunks = []
+        chunks, holders = [], _holders(self.shards)
         for block, start in zip(
             _blocks(source, sizes), np.cumsum([0, *sizes]).tolist(), strict=False
         ):
-            parts = [
-                ask(shard, offset, block)
-                for shard, offset in zip(self.shards, self.offsets, strict=True)
-            ]
+            parts = []
+            for shard, offset, workers in zip(self.shards, self.offsets, holders, strict=True):
+                # The restriction is loose, so that a shard whose worker dies is rebuilt elsewhere.
+                with dask.annotate(
+                    **{"workers": workers, "allow_other_workers": True} if workers else {}
+                ):
+                    parts.append(ask(shard, offset, block))
             while len(parts) > 1:
                 groups = [
                     parts[i : i + MERGED_AT_ONCE] for i in range(0, len(parts), MERGED_AT_ONCE)
