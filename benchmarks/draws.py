@@ -66,7 +66,8 @@ def draw(seed: int, number: int) -> Workload:
             name: partial(lambda fit: fit(plain(rows))(plain(asked), k), fit)
             for name, fit in fits.items()
         }
-    name = f"#{number}: {n} x {d}, {m} queries, k={k}, {kind}, {dtype.__name__}, {metric}, {container}, {phase}"
+    details = ", ".join([kind, dtype.__name__, metric, container, phase])
+    name = f"#{number}: {n} x {d}, {m} queries, k={k}, {details}"
     return Workload(name, 1, ours, theirs, neighbours_check(X, queries, k, metric=metric))
 
 

@@ -43,12 +43,16 @@ def one_query() -> Workload:
 
 def one_flower() -> Workload:
     X, y = load_iris(return_X_y=True)
+    flower = np.array([[5.0, 3.3, 1.5, 0.25]])
     models = {a: neighbors.KNeighborsClassifier(algorithm=a).fit(X, y) for a in ("auto", "brute")}
     return Workload(
         "One `predict` on fitted Iris",
         5,
-        partial(knn_xp.KNeighborsClassifier().fit(X, y).predict, X[:1]),
-        {f"scikit-learn ({name})": partial(model.predict, X[:1]) for name, model in models.items()},
+        partial(knn_xp.KNeighborsClassifier().fit(X, y).predict, flower),
+        {
+            f"scikit-learn ({name})": partial(model.predict, flower)
+            for name, model in models.items()
+        },
         partial(assert_array_equal, desired=y[:1]),
     )
 

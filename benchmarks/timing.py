@@ -42,7 +42,8 @@ class Result:
     def __str__(self) -> str:
         missed = " (missed)" if self.target and self.ratio < self.target else ""
         target = f"{self.target:g}x{missed}" if self.target else ""
-        return f"| {self.name} | {seconds(self.ours)} | {self.peer} {seconds(self.theirs)} | {self.ratio:.2f}x | {target} |"
+        peer = f"{self.peer} {seconds(self.theirs)}"
+        return f"| {self.name} | {seconds(self.ours)} | {peer} | {self.ratio:.2f}x | {target} |"
 
 
 HEADER = "| Workload | knn_xp | Fastest peer | Ratio | Target |\n|---|---|---|---|---|"
@@ -54,7 +55,7 @@ def seconds(value: float) -> str:
 
 def measure(call: Callable[[], Any], wait: Callable[[], None] = lambda: None) -> float:
     """The time of one call, averaged over 30 ms if it is shorter than that."""
-    time.sleep(0.12)  # Thread pools spin for a while after their last job.
+    time.sleep(0.1)  # Thread pools spin for a while after their last job.
     wait()
     calls, start = 0, time.perf_counter()
     while calls == 0 or time.perf_counter() - start < 0.03:

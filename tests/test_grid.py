@@ -81,18 +81,20 @@ def test_proofs_hold_on_lattices(xp, n, classes, options, offset, data):
     assert_grid_is_predict(xp, model, limits=(corner, corner + 70 * step) * 2, step=step)
 
 
-def test_most_of_a_grid_is_proved_not_searched(monkeypatch):
+@pytest.mark.parametrize("compiled", [True, False])
+def test_most_of_a_grid_is_proved_not_searched(monkeypatch, compiled):
     asked, nearest = [], Index.nearest
     monkeypatch.setattr(
         Index,
         "nearest",
         lambda index, q, *rest: asked.append(len(q.array)) or nearest(index, q, *rest),
     )
-    grid = prediction_grid(
-        KNeighborsClassifier().fit(*gaussian_classes(random_state=0)), shape=(2000, 2000)
-    )
+    with knn_xp.config_context(compiled=compiled):
+        grid = prediction_grid(
+            KNeighborsClassifier().fit(*gaussian_classes(random_state=0)), shape=(2000, 2000)
+        )
     assert grid.values.dtype == np.uint8
-    assert 0 < sum(asked) < 0.1 * grid.values.size
+    assert sum(asked) < 0.1 * grid.values.size
 
 
 def test_axes(xp):

@@ -7,6 +7,7 @@ import knn_xp
 from benchmarks import data
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.sketch import survey
+from knn_xp.kernels.cpu.filter import Int16Cell
 from knn_xp.search import planner
 from knn_xp.search.products import ProductCell
 from tests import reference
@@ -28,13 +29,15 @@ def test_hard_data(xp, kind, d, monkeypatch):
 
 def test_the_survey_finds_structure_only_where_there_is_some():
     noise, clusters, patches = (
-        survey(data.draw(kind, 50_000, 192, 1, np.float32)[0], Embedding(), 10, 8)
+        survey(
+            data.draw(kind, 50_000, 192, 1, np.float32)[0], Embedding(), 10, 10_000, Int16Cell.costs
+        )
         for kind in ("normal", "clusters", "patches")
     )
     assert (noise.cells, noise.embedding) == (None, Embedding())
     assert clusters.cells is not None
     assert patches.cells is not None
-    assert patches.embedding.transform(np.zeros((1, 192))).shape[1] <= 96
+    assert patches.width < 96
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])

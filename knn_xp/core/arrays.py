@@ -13,11 +13,12 @@ from scipy.sparse import issparse
 from knn_xp.core.config import setting
 
 Array: TypeAlias = Any
+_NUMPY = (np.ndarray, np.generic)
 
 
 def namespace(array: Array) -> Any:
     """The Array API namespace of `array`. NumPy conforms as it is, and is quicker unwrapped."""
-    return np if isinstance(array, np.ndarray | np.generic) else compat.array_namespace(array)
+    return np if isinstance(array, _NUMPY) else compat.array_namespace(array)
 
 
 class Place(NamedTuple):
@@ -41,7 +42,9 @@ class Place(NamedTuple):
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which work runs on this device. Only CuPy goes by a current one."""
-        return self.xp.cuda.Device(self.device.id) if self.library == "cupy" else nullcontext()
+        if self.xp is np or self.library != "cupy":
+            return nullcontext()
+        return self.xp.cuda.Device(self.device.id)
 
     def arange(self, *bounds: int) -> Array:
         return self.xp.arange(*bounds, device=self.device)
@@ -53,7 +56,7 @@ class Place(NamedTuple):
 
     def put(self, array: Array) -> Array:
         """`array` here, as a view if possible, and narrowed if the device lacks its dtype."""
-        source = place_of(array)
+        source = HOST if type(array) is np.ndarray else place_of(array)
         if source == self:
             return array
         if self.xp is np:
@@ -81,14 +84,16 @@ class Place(NamedTuple):
 
     @property
     def shares_host_memory(self) -> bool:
-        return self.library in ("numpy", "torch", "jax") and "cpu" in str(self.device).lower()
+        if self.xp is np:
+            return True
+        return self.library in ("torch", "jax") and "cpu" in str(self.device).lower()
 
 
 HOST = Place(np, "cpu")
 
 
 def place_of(array: Array) -> Place:
-    if isinstance(array, np.ndarray | np.generic) or issparse(array):
+    if isinstance(array, _NUMPY) or issparse(array):
         return HOST
     return Place(compat.array_namespace(array), compat.device(array))
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -47,10 +47,14 @@ def threads(place: Place, *, shared: bool = False) -> int:
     return max(1, min(_cores(), int(limit))) if limit.isdigit() else _cores()
 
 
-@contextmanager
-def using(n_jobs: int | None) -> Iterator[None]:
+def using(n_jobs: int | None) -> AbstractContextManager[None]:
     """Apply an estimator's `n_jobs` to the calls within."""
-    token = n_jobs_in_force.set(n_jobs_in_force.get() if n_jobs is None else n_jobs)
+    return nullcontext() if n_jobs is None else _in_force(n_jobs)
+
+
+@contextmanager
+def _in_force(n_jobs: int) -> Iterator[None]:
+    token = n_jobs_in_force.set(n_jobs)
     try:
         yield
     finally:

@@ -130,6 +130,10 @@ def overlap(formula: Formula, x: Array, y: Array) -> Array:
     return (product if isinstance(formula, Cosine) else saving)(formula, x, y)
 
 
+# Formulas that are sums of one term for each feature, and to which zeros add nothing.
+SUMMED = (Squares, Absolutes, WholePowers, Powers, Cosine)
+
+
 class Hamming(NamedTuple):
     features: float
 

@@ -81,6 +81,13 @@ def encode(labels: Array) -> tuple[Array, Array]:
         positions = {label: code for code, label in enumerate(sorted(set(cells)))}
         codes = np.fromiter(map(positions.__getitem__, cells), np.int64, len(cells))
         return np.fromiter(positions, object, len(positions)), codes.reshape(labels.shape)
+    if xp is np and np.can_cast(labels.dtype, np.int64):
+        lowest = int(labels.min())
+        if int(labels.max()) - lowest < max(256, labels.size):  # Counting beats sorting.
+            steps = np.subtract(labels, lowest, dtype=np.int64)
+            present = np.bincount(steps.ravel()) > 0
+            classes = (np.flatnonzero(present) + lowest).astype(labels.dtype)
+            return classes, steps if present.all() else (np.cumsum(present) - 1).take(steps)
     if xp is np:
         classes = np.unique(labels)
         return classes, np.searchsorted(classes, labels)

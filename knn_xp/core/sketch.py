@@ -1,7 +1,11 @@
 """Looks at a sample for structure that a filter can use: principal axes, and cells to skip."""
 
+import math
 from functools import partial
+from itertools import product
 from typing import NamedTuple
+
+import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, spread_sample
 from knn_xp.core.embeddings import Embedding, cancellation, lengths, robust_centre
@@ -10,8 +14,17 @@ from knn_xp.core.exact import maximum, widen
 SAMPLE, PROBES = 1024, 64
 MOST_CELLS, ROWS_PER_CELL = 64, 1024
 WIDTHS = (7, 15, 23, 31, 47, 63, 95, 127, 191)
-# Ranking a survivor costs as much as scoring this many rows.
-SURVIVOR_COST = 200
+# The cost, as in `Costs`, of one element of a pass in float64.
+PROJECTING = 200
+
+
+class Costs(NamedTuple):
+    """An engine's costs, where multiplying one feature of one pair costs 1."""
+
+    overhead: int  # of a score, beyond its features
+    survivor: int  # of each feature of a row that has to be ranked
+    limit: int  # the length of its codes
+    visit: float  # of taking one query through the cells
 
 
 class Cells(NamedTuple):
@@ -22,9 +35,11 @@ class Cells(NamedTuple):
     separations: Array
 
     def _squares(self, points: Array) -> tuple[Array, Array]:
-        """Each point's length, and its squared distance to each centre less that length's."""
+        """The points from the origin, and their squared distances to the centres less to it."""
         moved, xp = widen(points) - self.origin, namespace(points)
-        return lengths(moved), xp.vecdot(self.centres, self.centres) - 2 * (moved @ self.centres.T)
+        squares = moved @ (-2 * self.centres.T)
+        squares += xp.vecdot(self.centres, self.centres)
+        return moved, squares
 
     def home(self, points: Array) -> Array:
         return namespace(points).argmin(self._squares(points)[1], axis=1)
@@ -35,10 +50,10 @@ class Cells(NamedTuple):
         The squared distance to centre j less that to the point's home is at most 0 for the rows
         of cell j, and changes by at most twice the centres' separation per unit of distance.
         """
-        xp, (length, squares) = namespace(points), self._squares(points)
+        xp, (moved, squares) = namespace(points), self._squares(points)
         lead = squares - xp.take_along_axis(squares, home[:, None], axis=1)
         sizes = lengths(self.centres)
-        size = (length + reach + gather(sizes, home))[:, None] + sizes
+        size = (lengths(moved) + reach + gather(sizes, home))[:, None] + sizes
         rounding = (cancellation(points.shape[1]) * size) ** 2
         return ~(lead > 2.001 * gather(self.separations, home) * reach[:, None] + rounding)
 
@@ -48,10 +63,13 @@ class Sketch(NamedTuple):
 
     embedding: Embedding
     cells: Cells | None = None
+    width: int | None = None  # how many principal axes it keeps, if it projects
 
 
 def _project(inner: Embedding, origin: Array, axes: Array, rows: Array) -> Array:
-    xp, moved = namespace(rows), widen(inner.transform(rows)) - origin
+    xp, moved = namespace(rows), inner.transform(rows)
+    moved = xp.astype(moved, xp.float64) if xp is np else widen(moved) + 0.0
+    moved -= origin
     along = moved @ axes
     rest = xp.sqrt(maximum(xp.vecdot(moved, moved) - xp.vecdot(along, along), 0.0))
     return xp.concat([along, rest[:, None]], axis=1)
@@ -100,8 +118,12 @@ def _share(mask: Array) -> float:
     return int(namespace(mask).count_nonzero(mask)) / (mask.shape[0] * mask.shape[1])
 
 
-def survey(X: Array, embedding: Embedding, k: int, overhead: int) -> Sketch:
-    """The sketch that should search X fastest, if a score costs `overhead` plus its features."""
+def survey(X: Array, embedding: Embedding, k: int, queries: int, costs: Costs) -> Sketch:
+    """The sketch that should answer this many queries soonest, its own building included.
+
+    Some rows of a sample stand in for queries. The rows that a sketch lets through for them, per
+    row that is truly near, estimate its survivors.
+    """
     xp, (n, d) = namespace(X), X.shape
     rows = spread_sample(X, SAMPLE)
     points = widen(embedding.transform(rows))
@@ -110,23 +132,42 @@ def survey(X: Array, embedding: Embedding, k: int, overhead: int) -> Sketch:
     distances = _distances(moved, PROBES)
     ordered, rank = xp.sort(distances, axis=1, stable=False), k * distances.shape[1] // n
     reach = ordered[:, rank]
-    if _share(ordered[:, rank : rank + 1] > 0.6 * ordered[:, ordered.shape[1] // 2, None]) > 0.8:
+    if _share(reach[:, None] > 0.6 * ordered[:, ordered.shape[1] // 2, None]) > 0.8:
         return Sketch(embedding)  # Near rows are hardly nearer than any others: this is noise.
 
-    best, least = embedding, (d + overhead) * 0.7
-    if widths := [width for width in WIDTHS if width + overhead < least]:
-        axes, within = principal_axes(moved, widths[-1] + 1), _share(distances <= reach[:, None])
-        for width in widths:
-            candidate = projected_on(embedding, origin, axes[:, :width])
-            projected = _project(Embedding(), origin, axes[:, :width], points)
-            limit = reach + candidate.allowance(projected[:PROBES, :])
-            survivors = k * _share(_distances(projected, PROBES) <= limit[:, None]) / within
-            if (cost := width + overhead + 8 * survivors / n * d * SURVIVOR_COST) < least:
-                best, least = candidate, cost
+    def ranking(lower: Array, blur: Array) -> float:
+        near = _share(distances <= reach[:, None])
+        return k * _share(lower <= (reach + blur)[:, None]) / near * (d + 16) * costs.survivor
 
-    points = widen(best.transform(rows))
-    cells = voronoi_cells(points[PROBES:, :], min(MOST_CELLS, n // ROWS_PER_CELL))
-    homes = cells.home(points)
-    reached = cells.reached(points[:PROBES, :], homes[:PROBES], reach)
-    scanned = _share(xp.take(reached, homes, axis=1))
-    return Sketch(best, cells if scanned < 0.6 else None)
+    cells, scanned, best = None, 1.0, Sketch(embedding)
+    blur = 2 * math.sqrt(d) / costs.limit * lengths(moved[:PROBES, :])
+    least = 0.8 * (n * (d + costs.overhead) + ranking(distances, blur))
+    options, count = [(d, embedding, distances)], min(MOST_CELLS, n // ROWS_PER_CELL)
+    if widths := [
+        width for width in WIDTHS if 2 * width < d and width + costs.overhead < least / n
+    ]:
+        axes = principal_axes(moved, widths[-1] + 1)
+        for width in widths:
+            lower = _distances(_project(Embedding(), origin, axes[:, :width], points), PROBES)
+            options.append((width, projected_on(embedding, origin, axes[:, :width]), lower))
+    if costs.visit + n * PROJECTING / queries < least:
+        cells = voronoi_cells(points[PROBES:, :], count)
+        homes = cells.home(points)
+        scanned = _share(
+            xp.take(cells.reached(points[:PROBES, :], homes[:PROBES], reach), homes, axis=1)
+        )
+    for (width, candidate, lower), share in product(options, {1.0, scanned}):
+        # Without upper bounds, rows are ranked against limits that turn out to be loose.
+        survivors = ranking(lower, blur if share == 1 else 0 * blur) * (1 if width == d else 3)
+        building = (width < d) * d * (PROJECTING + 2 * width) + (share < 1) * (
+            width + 2 * count
+        ) * PROJECTING
+        cost = n * share * (width + costs.overhead) + survivors + (share < 1) * costs.visit
+        if (cost := cost + n * building / queries) < least:
+            best, least = (
+                Sketch(candidate, cells if share < 1 else None, width if width < d else None),
+                cost,
+            )
+    if best.cells is not None and best.width is not None:
+        return best._replace(cells=voronoi_cells(best.embedding.transform(rows[PROBES:, :]), count))
+    return best

@@ -18,6 +18,7 @@ class Tree(NamedTuple):
     boxes: Array  # (2L, 2, d) each node's lowest and highest coordinates
     panels: Array  # (L, d, width) each leaf's points; spare places hold infinity
     rows: Array  # (L, width) their row numbers; spare places hold MISSING
+    depth: int  # L is 2 to this power
 
 
 def depth_for(n: int) -> int:
@@ -56,7 +57,12 @@ def build(X: Array) -> Tree:
     boxes = nest_boxes(xp.stack([xp.min(panels, axis=2), xp.max(panels, axis=2)], axis=1))
     panels = xp.where(slots[:, None, :] < n, panels, math.inf)
     return Tree(
-        xp.concat(axes), xp.concat(splits), boxes, panels, xp.where(slots < n, slots, MISSING)
+        xp.concat(axes),
+        xp.concat(splits),
+        boxes,
+        panels,
+        xp.where(slots < n, slots, MISSING),
+        depth,
     )
 
 
@@ -64,7 +70,7 @@ def home_leaves(tree: Tree, queries: Array) -> Array:
     """The leaf whose cell holds each float64 query."""
     xp, leaves = namespace(queries), tree.rows.shape[0]
     node = place_of(queries).full((queries.shape[0],), 1)
-    for _ in range(leaves.bit_length() - 1):
+    for _ in range(tree.depth):
         value = along(queries, gather(tree.axes, node)[:, None])[:, 0]
         node = 2 * node + xp.astype(value >= gather(tree.splits, node), xp.int64)
     return node - leaves

@@ -15,6 +15,8 @@ from knn_xp.core.memory import fitting
 LARGEST = 1e140
 # Latitudes and longitudes in radians, with room for their rounding to float32.
 ANGLES = (math.pi / 2 + 1e-6, 2 * math.pi + 1e-6)
+_PARTICULAR = ("cosine", "correlation", "haversine", "precomputed")
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def storage_dtype(X: Array) -> Any:
@@ -28,6 +30,9 @@ def storage_dtype(X: Array) -> Any:
 
 def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
     """X in `place` as C-ordered float32 or float64 rows, or as a canonical float64 CSR matrix."""
+    plain = type(X) is np.ndarray and place.xp is np and X.dtype in _FLOATS and X.flags.c_contiguous
+    if plain and X.flags.aligned and (not copy or X.size < 2**18):
+        return X.copy() if copy else X
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=np.float64, copy=copy or not X.has_canonical_format)
         X.sum_duplicates()
@@ -49,6 +54,9 @@ def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
 
 def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None = None) -> None:
     """Raise if X holds a value that the metric with this name cannot take."""
+    usual = type(X) is np.ndarray and X.size < 2**14 and X.dtype in _FLOATS
+    if usual and metric not in _PARTICULAR and np.vdot(X, X) < 1e38:  # False for NaN too.
+        return
     if sparse.issparse(X):
         if X.nnz and not _in_range(
             X.data[None, :], "precomputed" if metric == "precomputed" else ""

@@ -12,6 +12,7 @@ from knn_xp.core.labels import settle
 from knn_xp.core.memory import fitting, require_room
 from knn_xp.core.progress import Progress
 from knn_xp.grid.axes import axis_values, grid_shape
+from knn_xp.grid.compiled import CompiledProver
 from knn_xp.grid.plane import Plane
 from knn_xp.grid.proof import Prover
 from knn_xp.search.index import Queries
@@ -95,20 +96,20 @@ def prediction_grid(
 
     with using(estimator.n_jobs), place.active():
         plane.lay(xs, ys)
-        prover = (
-            Prover.of(plane, evaluate, dtype)
-            if classes is not None and response == "predict"
-            else None
-        )
+        kinds = (CompiledProver, Prover) if classes is not None and response == "predict" else ()
+        prover = next((kind(plane, evaluate, dtype) for kind in kinds if kind.suits(plane)), None)
         workers = (
             threads(place) if rows * columns > 2**16 and not callable(index.metric.name) else 1
         )
         each = 4 * workers * columns * (24 if prover else 16 * (plane.width + depth + 2))
         height = min(
-            fitting(place, each, on_host=(2**23 if prover else 2**18) / columns),
+            fitting(place, each, on_host=(2**21 if prover else 2**18) / columns),
             -(-rows // workers),
         )
-        index.prepare(rows * columns // (16 if prover else 1), getattr(estimator, "_k", 16))
+        if prover:
+            prover.prepare(rows * columns)
+        else:
+            index.prepare(rows * columns, getattr(estimator, "_k", 16))
 
         def band(span: slice) -> tuple[Array]:
             values = prover.band(span) if prover else plane.stream(span, evaluate)

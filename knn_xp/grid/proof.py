@@ -30,32 +30,37 @@ SIDES = (64, 16, 4, 1)
 UNPROVED = -1
 
 
+def _norm(plane: Plane) -> Any:
+    formula = plane.index.metric.formula
+    return getattr(formula, "plain", formula)
+
+
 class Prover:
-    def __init__(
-        self, plane: Plane, evaluate: Callable[[Array], Array], dtype: str, p: float
-    ) -> None:
+    def __init__(self, plane: Plane, evaluate: Callable[[Array], Array], dtype: str) -> None:
         model, self.index, self.place = plane.estimator, plane.index, plane.place
         self.plane, self.evaluate, self.dtype = plane, evaluate, getattr(plane.place.xp, dtype)
-        self.k, self.classes, self.root = model._k, model.classes_.shape[0], minkowski(p).root
+        self.k, self.classes, self.root = (
+            model._k,
+            model.classes_.shape[0],
+            minkowski(_norm(plane).p).root,
+        )
         self.width = min(self.k + 2 + self.k // 8, self.index.shape[0])
         self.by_distance, self.lowest = model._weights == "distance", model.tie_break == "lowest"
         xp, scales = self.place.xp, self.index.scales
         self.scales = None if scales is None else (float(xp.min(scales)), float(xp.max(scales)))
 
-    @classmethod
-    def of(cls, plane: Plane, evaluate: Callable[[Array], Array], dtype: str) -> "Prover | None":
-        """A prover, if the model's vote and its metric, which must be a norm, allow a proof."""
-        model, formula = plane.estimator, plane.index.metric.formula
-        plain = getattr(formula, "plain", formula)
-        suitable = (
+    @staticmethod
+    def suits(plane: Plane) -> bool:
+        """Whether the model's vote and its metric, which must be a norm, allow a proof."""
+        model, norm = plane.estimator, _norm(plane)
+        return (
             plane.aligned
             and isinstance(model, KNeighborsMixin)
             and model._k < plane.index.shape[0]
             and not callable(model._weights)
-            and isinstance(plain, formulas.MINKOWSKI)
-            and plain.p >= 1
+            and isinstance(norm, formulas.MINKOWSKI)
+            and norm.p >= 1
         )
-        return cls(plane, evaluate, dtype, plain.p) if suitable else None
 
     def _verdicts(self, radius: float, near: Neighbours) -> tuple[Array]:
         """The code that wins everywhere within `radius` of each query, or UNPROVED."""
@@ -129,6 +134,17 @@ class Prover:
             Queries(points, self.place), self.width, partial(self._verdicts, radius)
         )[0]
 
+    def prepare(self, cells: int) -> None:
+        self.index.prepare(cells // 16, self.width)
+
+    def _finished(self, known: Array, rows: slice, cells: Array) -> Array:
+        """`known` with the cells that no proof covered, each searched for itself."""
+        if cells.shape[0] == 0:
+            return known
+        return _painted(
+            known, cells, self._solve(self.plane.xs, self.plane.ys[rows], cells, self.evaluate)
+        )
+
     def band(self, rows: slice) -> Array:
         """The codes of some rows of the grid."""
         xp, place = self.place.xp, self.place
@@ -148,11 +164,7 @@ class Prover:
                 : ys.shape[0], :
             ]
             cells = _children(cells, columns, factor, known.shape)
-        return (
-            _painted(known, cells, self._solve(xs, ys, cells, self.evaluate))
-            if cells.shape[0]
-            else known
-        )
+        return self._finished(known, rows, cells)
 
 
 def _painted(image: Array, cells: Array, values: Array) -> Array:

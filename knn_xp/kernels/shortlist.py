@@ -1,8 +1,8 @@
 """The ordering of neighbours, and how waiting candidates join a query's best rows.
 
 A query's answer so far is a row of a `Found`. Candidates whose key is within its bound wait,
-unsorted, in a `Shortlist`, and are merged in batches. Ranking by counting and merging takes
-no branch that depends on the data, which makes it several times as fast as a heap.
+unsorted, in a `Shortlist`, and are merged in batches. The inner loops take no branch that depends
+on the data, which makes this several times as fast as a heap.
 """
 
 from typing import NamedTuple
@@ -23,8 +23,8 @@ class Shortlist(NamedTuple):
 
 
 def room_for(k: int) -> int:
-    """The length of a shortlist's arrays, so that 2k + 8 candidates and one more run fit."""
-    return 2 * RUN * ((2 * k + 8) // RUN + 2)
+    """The length of a shortlist's arrays, with room for 2k + 8 candidates and two more runs."""
+    return 2 * RUN * ((2 * k + 8) // RUN + 3)
 
 
 @shared
@@ -32,46 +32,58 @@ def precedes(key: Array, row: Array, other_key: Array, other_row: Array) -> Arra
     return (key < other_key) | ((key == other_key) & (row < other_row))
 
 
+@shared
 def count_before(keys: Array, rows: Array, start: int, stop: int, key: float, row: int) -> int:
-    """How many entries in [start, stop) precede (key, row). The CPU has a SIMD form."""
+    """How many entries in [start, stop) precede (key, row)."""
     count = 0
     for i in range(start, stop):
         count += int(precedes(keys[i], rows[i], key, row))
     return count
 
 
-@shared
-def _merge_runs(waiting: Shortlist, left: int, middle: int, stop: int, out: int, k: int) -> None:
-    """Write the first k of the sorted runs [left, middle) and [middle, stop) at `out`."""
+def place_run(waiting: Shortlist, start: int, stop: int) -> None:
+    """Copy a short run to the second half, in order. The CPU has a SIMD form."""
     keys, rows = waiting
-    right = middle
-    for place in range(out, out + min(stop - left, k)):
-        i, j = np.uint64(left), np.uint64(min(right, stop - 1))
-        first = (right == stop) | ((left < middle) & precedes(keys[i], rows[i], keys[j], rows[j]))
-        taken = i if first else j
-        keys[np.uint64(place)], rows[np.uint64(place)] = keys[taken], rows[taken]
-        left += first
-        right += 1 - first
+    for i in range(start, stop):
+        place = len(keys) // 2 + start + count_before(keys, rows, start, stop, keys[i], rows[i])
+        keys[place], rows[place] = keys[i], rows[i]
+
+
+@shared
+def _partition(waiting: Shortlist, start: int, stop: int) -> int:
+    """Split [start, stop) around the median of three entries. No two entries are equal."""
+    keys, rows = waiting
+    step = (stop - start) // 4
+    a, b, c = start + step, start + 2 * step, start + 3 * step
+    if precedes(keys[b], rows[b], keys[a], rows[a]):
+        a, b = b, a
+    if precedes(keys[c], rows[c], keys[b], rows[b]):
+        b = a if precedes(keys[c], rows[c], keys[a], rows[a]) else c
+    pivot_key, pivot_row, front = keys[b], rows[b], np.uint64(start)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        key, row = keys[i], rows[i]
+        keys[i], rows[i] = keys[front], rows[front]
+        keys[front], rows[front] = key, row
+        front += np.uint64(precedes(key, row, pivot_key, pivot_row))
+    return np.int64(front)
 
 
 @shared
 def _sort(waiting: Shortlist, count: int, k: int) -> int:
-    """Put the first k of the candidates in order, and return where they start."""
-    keys, rows = waiting
-    source, target = len(keys) // 2, 0
-    for start in range(0, count, RUN):
-        stop = min(start + RUN, count)
-        for i in range(start, stop):
-            key, row = keys[np.uint64(i)], rows[np.uint64(i)]
-            place = np.uint64(source + start + count_before(keys, rows, start, stop, key, row))
-            keys[place], rows[place] = key, row
-    width = RUN
-    while width < count:
-        for start in range(0, count, 2 * width):
-            middle, stop = min(start + width, count), min(start + 2 * width, count)
-            _merge_runs(waiting, source + start, source + middle, source + stop, target + start, k)
-        source, target, width = target, source, 2 * width
-    return source
+    """Put the first k of the candidates in order in the second half, and return where it starts.
+
+    It is a quicksort from the left that ranks short runs by counting. A part that waits its turn
+    notes where it ends in the place that its first result will take.
+    """
+    rows = waiting.rows
+    half, start, stop = len(rows) // 2, 0, count
+    while start < min(count, k):
+        while stop - start > RUN:
+            middle = _partition(waiting, start, stop)
+            rows[half + middle], stop = stop, middle
+        place_run(waiting, start, stop)
+        start, stop = stop, rows[half + stop] if stop < count else count
+    return half
 
 
 @shared

@@ -12,7 +12,7 @@ import numpy as np
 from knn_xp.core.arrays import Array
 from knn_xp.core.exact import feature, maximum
 from knn_xp.core.formulas import Formula, add, key
-from knn_xp.core.select import MISSING
+from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import Tree
 from knn_xp.kernels.scalars import shared
 from knn_xp.kernels.shortlist import Shortlist, absorb
@@ -56,26 +56,34 @@ def _box_key(formula: Formula, tree: Tree, node: int, query: Array) -> float:
 
 
 @shared
+def _gap(tree: Tree, node: int, query: Array) -> float:
+    """How far the query lies to the right of a node's plane."""
+    return feature(query, tree.axes[np.uint64(node)]) - tree.splits[np.uint64(node)]
+
+
+@shared
 def search_tree(
-    formula: Formula, tree: Tree, query: Array, best_keys: Array, best_rows: Array, scratch: Scratch
+    formula: Formula, tree: Tree, query: Array, home: int, best: Found, scratch: Scratch
 ) -> int:
-    """Improve a query's best rows, nearest leaves first. Returns the number of leaves scanned."""
+    """Improve one query's `best`, outwards from its `home` leaf. Returns the leaves scanned."""
     waiting, stack = scratch
-    leaves, k = len(tree.rows), len(best_keys)
-    bound = best_keys[k - 1]
-    node, depth, count, scanned = 1, 0, 0, 0
+    leaves, k = len(tree.rows), len(best.keys)
+    bound, node, depth, count, scanned = best.keys[k - 1], leaves + home, 0, 0, 0
+    # The way home is known, so these tests need not wait for each other as a descent's do.
+    for shift in range(tree.depth - 1, -1, -1):
+        stack[np.uint64(depth)] = (node >> shift) ^ 1
+        depth += add(formula, 0.0, _gap(tree, node >> (shift + 1), query)) <= bound
     while True:
         if node:
             while node < leaves:
-                at = np.uint64(node)
-                gap = feature(query, tree.axes[at]) - tree.splits[at]
+                gap = _gap(tree, node, query)
                 node = 2 * node + (gap >= 0)
                 stack[np.uint64(depth)] = node ^ 1
                 depth += add(formula, 0.0, gap) <= bound
             count = scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
             scanned += 1
         if depth == 0 or count >= (k if bound == math.inf else 2 * k + 8):
-            bound, count = absorb(waiting, count, best_keys, best_rows), 0
+            bound, count = absorb(waiting, count, best.keys, best.rows), 0
         if depth == 0:
             return scanned
         depth -= 1

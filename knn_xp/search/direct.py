@@ -53,7 +53,11 @@ class Direct:
             step = (
                 n
                 if m * n * d < 4096
-                else fitting(place, 96 * m * depth + 32 * d, on_host=max(2**16 / m / depth, k))
+                else fitting(
+                    place,
+                    96 * m * depth + 32 * d * (1 + (m < 400)),
+                    on_host=max(2**16 / m / depth, k),
+                )
             )
             if step >= n >= k and bound == float("inf"):
                 keys = key_matrix(self.formula, queries, self.X)

@@ -35,7 +35,10 @@ def cell_type(engine: Engine) -> Any:
 
 def _by_cell(cells: Array, items: Array, count: int) -> list[tuple[int, Array]]:
     """Each cell that has items, with them. The items come sorted by their `cells`."""
-    starts = to_host(namespace(cells).searchsorted(cells, place_of(cells).arange(count + 1)))
+    xp = namespace(cells)
+    starts = to_host(
+        xp.searchsorted(cells, xp.astype(place_of(cells).arange(count + 1), cells.dtype))
+    )
     return [(j, items[a:b]) for j, (a, b) in enumerate(pairwise(starts.tolist())) if a < b]
 
 
@@ -43,7 +46,7 @@ class Filtered:
     def __init__(
         self, X: Array, formula: Formula, sketch: Sketch, engine: Engine, device: Place
     ) -> None:
-        self.formula, (self.embedding, self.cells) = formula, sketch
+        self.formula, self.embedding, self.cells = formula, sketch.embedding, sketch.cells
         place, (n, d), transform = place_of(X), X.shape, self.embedding.transform
         kind = cell_type(engine)
         new_cell = (
@@ -56,14 +59,28 @@ class Filtered:
             self.parts = {0: new_cell(place.arange(n), lambda span: transform(X[span, :]), centre)}
             return
         self.most_queries, self.least_queries = 4096, 64
-        size, workers = fitting(place, 48 * d + 2048, on_host=max(256, 2**17 / d)), threads(place)
-        (homes,) = map_rows(lambda span: (cells.home(transform(X[span, :])),), n, size, workers)
+        size, workers = (
+            fitting(place, 48 * d + 2048, on_host=max(128, 2**16 / (d + 32))),
+            threads(place),
+        )
+        # Projected rows are small and costly to make, so they are kept until packed, if they fit.
+        keep = sketch.width is not None and n <= fitting(place, 16 * (sketch.width + 1))
+
+        def locate(span: slice) -> tuple[Array, ...]:
+            points = transform(X[span, :])
+            return (cells.home(points), points) if keep else (cells.home(points),)
+
+        homes, *kept = map_rows(locate, n, size, workers)
 
         def build(member: tuple[int, Array]) -> tuple[int, Any]:
             j, rows = member
-            centre = cells.origin + cells.centres[j, :]
-            return j, new_cell(rows, lambda span: transform(gather(X, rows[span])), centre)
 
+            def points(span: slice) -> Array:
+                return gather(kept[0], rows[span]) if keep else transform(gather(X, rows[span]))
+
+            return j, new_cell(rows, points, cells.origin + cells.centres[j, :])
+
+        homes = place.xp.astype(homes, place.xp.int16)
         order = place.xp.argsort(homes, stable=True)
         members = _by_cell(gather(homes, order), order, cells.centres.shape[0])
         self.parts = dict(run(build, members, workers))

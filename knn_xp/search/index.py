@@ -21,6 +21,7 @@ from knn_xp.core.arrays import (
 )
 from knn_xp.core.blocks import even_size, run, spans, threads
 from knn_xp.core.config import setting
+from knn_xp.core.formulas import SUMMED
 from knn_xp.core.inputs import is_lazy
 from knn_xp.core.key_range import check_keys
 from knn_xp.core.memory import fitting, require_room
@@ -34,7 +35,7 @@ from knn_xp.search.matrices import Precomputed, Tiled, dense
 from knn_xp.search.method import Method, over_blocks
 from knn_xp.search.planner import Planner
 from knn_xp.search.sharded import Sharded, shard_rows
-from knn_xp.search.sparse import SUMMED, SparseSearch
+from knn_xp.search.sparse import SparseSearch
 
 
 class Queries(NamedTuple):

@@ -21,7 +21,7 @@ from knn_xp.core.select import nonzero
 from knn_xp.core.values import clean
 from knn_xp.search.engines import engine_for
 from knn_xp.search.matrices import tile_of_keys
-from knn_xp.search.sparse import SUMMED, SparseSearch
+from knn_xp.search.sparse import SparseSearch
 
 # The relative error that a key from a matrix product may have.
 TOLERANCE = 2.0**-34
@@ -83,7 +83,7 @@ class _Tiler(NamedTuple):
 
 def _tiler(X: Any, Y: Any, metric: Metric, place: Place) -> _Tiler:
     (m, d), n, formula = X.shape, Y.shape[0], metric.formula
-    if sparse.issparse(Y) and isinstance(formula, SUMMED):
+    if sparse.issparse(Y) and isinstance(formula, formulas.SUMMED):
         return _Tiler(
             lambda rows: SparseSearch(rows, formula),
             lambda rows, search: search.key_matrix(rows, TOLERANCE),
@@ -96,7 +96,7 @@ def _tiler(X: Any, Y: Any, metric: Metric, place: Place) -> _Tiler:
         )
     if isinstance(formula, formulas.Squares | formulas.Cosine) and d >= 16 and m * n >= 4096:
         products = _Products(metric, clean(spread_sample(Y, 63), place))
-        return _Tiler(products.prepare, products.keys, 2**20)
+        return _Tiler(products.prepare, products.keys, 2**18)
     engine = engine_for(place, ("matrix", type(formula)), 1e-9 * m * n * d)
     if engine == "core":
         return _Tiler(_unchanged, keys, 2**16)
@@ -116,12 +116,12 @@ def distance_matrix(X: Any, Y: Any, metric: Metric, place: Place, narrow: bool) 
     if sparse.issparse(X) or sparse.issparse(Y):
         X, Y = sparse.csr_array(X), sparse.csr_array(Y)
     xp, (m, d), n, tiler = place.xp, X.shape, Y.shape[0], _tiler(X, Y, metric, place)
-    if sparse.issparse(Y) and isinstance(metric.formula, SUMMED):
+    if sparse.issparse(Y) and isinstance(metric.formula, formulas.SUMMED):
         d = 1 + Y.nnz // n
     dtype = xp.float32 if narrow else xp.float64
     workers = threads(place) if m * n * (d + 16) > 2**23 and not callable(metric.name) else 1
     width = min(
-        n, fitting(place, workers * (96 * d + 2**14), on_host=max(64, min(2**20 / d, 2**12)))
+        n, fitting(place, workers * (96 * d + 2**14), on_host=max(64, min(2**20 / d, 2**10)))
     )
     each = 128 * workers * (width * max(1, 2**16 // tiler.area) + d)
     height = min(fitting(place, each, on_host=tiler.area / width), -(-m // workers))
@@ -130,10 +130,14 @@ def distance_matrix(X: Any, Y: Any, metric: Metric, place: Place, narrow: bool) 
         queries = clean(X[span, :], place)
         keys = tiler.keys(queries, prepared)
         check_matrix(metric, keys, queries, rows)
-        distances = metric.root(keys)
-        if narrow and metric.name != "nan_euclidean" and float(xp.max(distances)) > 3.4e38:
+        distances = xp.astype(metric.root(keys), dtype, copy=False)
+        if (
+            narrow
+            and xp.isinf(xp.max(distances))
+            and xp.any(xp.isinf(distances) & xp.isfinite(keys))
+        ):
             raise ValueError("Some distances overflow float32; pass float64 input.")
-        return (distances if xp is np else xp.astype(distances, dtype),)
+        return (distances,)
 
     def strips() -> Iterator[tuple[slice, Callable[[slice], tuple[Array]]]]:
         for columns in spans(n, width):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, gather, place_of, spread_sample
+from knn_xp.core.blocks import serial_blas
 from knn_xp.core.embeddings import MOST_FEATURES, Embedding
 from knn_xp.core.metrics import Metric, minkowski
 from knn_xp.core.sketch import Sketch, survey
@@ -23,7 +24,7 @@ from knn_xp.search.tree import TreeSearch
 
 # Nanoseconds on one core with AVX-512. Only their ratios matter, and only for speed.
 FILTER_PER_FEATURE, COARSE_PER_FEATURE, DIRECT_PER_FEATURE = 0.005, 0.012, 0.06
-PACKING_PER_FEATURE, TREE_PER_LEVEL, LEAF_PER_FEATURE, LEAF_OVERHEAD = 0.7, 6.0, 4.0, 25.0
+PACKING_PER_FEATURE, TREE_PER_LEVEL, LEAF_PER_FEATURE, LEAF_OVERHEAD = 0.7, 6.0, 5.0, 60.0
 # The queries that repay a look at the data for principal axes and cells.
 SURVEY_QUERIES = {"cpu": 512, "core": 128, "cuda": 2**15}
 SURVEY_WORK = 2**31
@@ -86,8 +87,8 @@ class Planner:
     def choose(self, job: Job) -> tuple[str, Engine]:
         """The name of the method that should be fastest, and the engine that it gets."""
         (n, d), (m, k, served), formula = self.X.shape, job, self.formula
-        worthwhile = self.algorithm == "kd_tree" or (served >= 4 and n >= 128 and 4 * k <= n)
-        if worthwhile and d <= MOST_FEATURES:
+        worthwhile = served >= 4 and n >= 128 and 4 * k <= n and m * n * d >= 2**13
+        if (worthwhile or self.algorithm == "kd_tree") and d <= MOST_FEATURES:
             if not isinstance(formula, formulas.COMPILED):
                 return "embedded", "core"
             if isinstance(formula, formulas.Cosine) and self._tree_could_pay(job):
@@ -132,7 +133,7 @@ class Planner:
             return d <= 6 and n >= 4096 and job.served >= 512
         building = n * (TREE_PER_LEVEL * math.log2(n / 16 + 1) + d)
         scanning = job.served * self._scan_cost() + n * d * PACKING_PER_FEATURE
-        return d <= 16 and scanning > building * (1.2 if d <= 5 else 6)
+        return d <= 16 and scanning > building * (1.2 if d <= 5 else 4 if d == 6 else 16)
 
     def _tree_pays(self, engine: Engine, k: int) -> bool:
         """On the CPU, judged by how many leaves the tree visits for some of its own rows."""
@@ -160,16 +161,19 @@ class Planner:
             or n * (d + 8) * job.served < SURVEY_WORK
         ):
             return Sketch(plain)
-        overhead = cell_type(engine).overhead
-        return self._once(("sketch", engine), lambda: survey(self.X, plain, job.k, overhead))
+        # The look is repeated each time the queries so far have grown eightfold.
+        name, costs = ("sketch", engine, job.served.bit_length() // 3), cell_type(engine).costs
+        with serial_blas:  # Its idle threads would spin through the search that follows.
+            return self._once(name, lambda: survey(self.X, plain, job.k, job.served, costs))
 
     def _filter(self, job: Job, engine: Engine) -> Method:
         sketch = self.sketch(job, engine)
-        if structured := sketch.cells is not None or sketch.embedding.drift > 0:
-            self.built.pop(("filter", engine, False), None)
+        layout = (engine, sketch.width, sketch.cells is None)
+        if self.built.get("layout") != layout:  # Only one filter is kept at a time.
+            self.built.pop("filter", None)
+            self.built["layout"] = layout
         return self._once(
-            ("filter", engine, structured),
-            lambda: Filtered(self.X, self.formula, sketch, engine, self.device),
+            "filter", lambda: Filtered(self.X, self.formula, sketch, engine, self.device)
         )
 
     def _embed(self) -> tuple[Embedding, "Planner"] | None:

@@ -22,6 +22,7 @@ from knn_xp.core.quantise import (
     score_limit,
 )
 from knn_xp.core.select import Found, admit, nonzero, smallest
+from knn_xp.core.sketch import Costs
 
 
 class Tile(NamedTuple):
@@ -50,7 +51,7 @@ class ProductCell:
     The codes live in `device`, which differs from X's place only if it lacks float64.
     """
 
-    overhead = 64
+    costs = Costs(overhead=64, survivor=400, limit=FLOAT_LIMIT, visit=4e6)
     most_queries = 256
     code_dtype = "float32"
 

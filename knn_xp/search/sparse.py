@@ -14,14 +14,6 @@ from knn_xp.core.memory import fitting
 from knn_xp.core.select import Found, admit, nonzero, smallest
 from knn_xp.search.engines import engine_for
 
-SUMMED = (
-    formulas.Cosine,
-    formulas.Squares,
-    formulas.Absolutes,
-    formulas.WholePowers,
-    formulas.Powers,
-)
-
 
 def owners(matrix: Any) -> Array:
     """The row of each stored entry of a CSR matrix."""

@@ -2,8 +2,9 @@
 
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.formulas import Formula
-from knn_xp.core.quantise import Probe
+from knn_xp.core.quantise import FLOAT_LIMIT, Probe
 from knn_xp.core.select import Found
+from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cuda import launch, runtime
 from knn_xp.kernels.cuda.kernels import FilterJob
 from knn_xp.kernels.scores import Limits
@@ -12,7 +13,7 @@ from knn_xp.search.products import ProductCell, with_canaries
 
 class TensorCoreCell(ProductCell):
     # Writing and reading a product in memory takes as long as multiplying this many features.
-    overhead = 512
+    costs = Costs(overhead=512, survivor=1000, limit=FLOAT_LIMIT, visit=1e9)
     code_dtype = "float16"
     score_bytes = 5
 

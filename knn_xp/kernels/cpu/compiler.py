@@ -11,9 +11,13 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.codegen import get_host_cpu_features
 
 from knn_xp.kernels.scalars import OPTIONS
 
+_named = numba.config.CPU_FEATURES
+# What the processor that Numba compiles for can do, such as "+avx2".
+FEATURES = (get_host_cpu_features() if _named is None else _named).split(",")
 _lock = threading.Lock()
 
 
@@ -24,13 +28,16 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _describe(value: Any) -> Any:
-    """What decides an argument's compiled type."""
-    if isinstance(value, np.ndarray):
-        return value.dtype.char, value.ndim, value.flags.c_contiguous, value.flags.writeable
-    if isinstance(value, tuple):
-        return type(value).__name__, *map(_describe, value)
-    return "float" if isinstance(value, float) else type(value).__name__
+def _describe(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """What decides the arguments' compiled types. The flags are those for order and writing."""
+    return type(values).__name__, *[
+        (value.dtype.num, value.ndim, value.flags.num & 0x401)
+        if type(value) is np.ndarray
+        else _describe(value)
+        if isinstance(value, tuple)
+        else type(value).__name__
+        for value in values
+    ]
 
 
 def frozen(array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.exact import multiply
 from knn_xp.core.formulas import Formula, key
-from knn_xp.core.select import Found
+from knn_xp.core.select import MISSING, Found
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import PANEL, bits, load, lowest_bit, store, widened
 from knn_xp.kernels.cpu.packing import aligned
@@ -99,7 +99,7 @@ def key_matrix(formula: Formula, queries: Array, X: Array) -> Array:
 def _smallest(values: Array, sign: float, found: Found, waiting: Shortlist) -> bool:
     n, k = values.shape[1], found.keys.shape[1]
     for line in range(len(values)):
-        row, bound, count = values[line], np.inf, 0
+        row, bound, count = values[line], found.keys[line, -1], 0
         for start in range(0, n, PANEL):
             mask = (1 << min(PANEL, n - start)) - 1
             if start + PANEL <= n:
@@ -112,13 +112,21 @@ def _smallest(values: Array, sign: float, found: Found, waiting: Shortlist) -> b
                     return False
                 waiting.keys[count], waiting.rows[count] = value, column
                 count += value <= bound
-            if count >= k + 8 or start + PANEL >= n:
+            if count >= 2 * k + 8 or start + PANEL >= n:
                 bound, count = absorb(waiting, count, found.keys[line], found.rows[line]), 0
     return True
 
 
-def smallest(values: Array, k: int, sign: float) -> Array | None:
-    """The columns of each row's k smallest floats after scaling by `sign`; None if one is NaN."""
-    found = Found.empty(HOST, len(values), k, np.inf)
-    ordered = _smallest(frozen(np.ascontiguousarray(values)), sign, found, new_shortlist(k))
-    return found.rows if ordered else None
+def smallest(values: Array, k: int, sign: float, guess: bool = True) -> Array | None:
+    """The columns of each row's k smallest floats after scaling by `sign`; None if one is NaN.
+
+    For a large k, each row first tries a bound that is guessed from a sample of it.
+    """
+    found, rank = Found.empty(HOST, len(values), k, np.inf), int(k / 16 + 0.6 * k**0.5)
+    if guess and k >= 64 and 32 * rank < values.shape[1]:
+        found.keys[:] = np.partition(sign * values[:, ::16], rank, axis=1)[:, rank, None]
+    if not _smallest(frozen(np.ascontiguousarray(values)), sign, found, new_shortlist(k)):
+        return None
+    if (short := np.flatnonzero(found.rows[:, -1] == MISSING)).size:
+        found.rows[short] = smallest(values[short], k, sign, guess=False)
+    return found.rows

@@ -14,6 +14,7 @@ from knn_xp.core.arrays import Array
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.formulas import Formula, Squares, key
 from knn_xp.core.quantise import (
+    INT16_LIMIT,
     Probe,
     farthest,
     frame_of,
@@ -22,6 +23,7 @@ from knn_xp.core.quantise import (
     score_limit,
 )
 from knn_xp.core.select import Found, sweep
+from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import bit_count, bits, load, lowest_bit, prefetch
@@ -34,6 +36,8 @@ from knn_xp.kernels.shortlist import Shortlist, absorb
 
 assert tile.NATIVE is not None
 ROWS, QUERIES, GROUP = tile.NATIVE.rows, tile.NATIVE.queries, tile.NATIVE.group
+# A list is thinned once it holds this many more than 2k.
+SPARE = 12
 
 
 class Job(NamedTuple):
@@ -127,7 +131,7 @@ def _thin(
             limit, score_limit(job.limits.frame, rounding, reach + job.limits.allowance[query])
         )
         count = _keep(scores, places, count, limit)
-        if not last and 2 * count <= len(scores) - ROWS + k:
+        if not last and 2 * count <= 3 * k + SPARE:
             survivors.counts[query] = count
             return limit
     # The most promising rows go first, as their keys may spare the rest.
@@ -155,7 +159,7 @@ def _scan(
     scores: Array,
     waiting: Shortlist,
 ) -> None:
-    m, full = len(job.queries), survivors.scores.shape[1] - ROWS
+    m, full = len(job.queries), 2 * found.keys.shape[1] + SPARE
     for query in range(m):
         group, slot = divmod(query, QUERIES)
         query_terms[group, slot] = query_factor(job.limits.frame, rounding_of(job.limits, query))
@@ -189,7 +193,7 @@ def _scan(
 class Int16Cell:
     """Some rows of X as int16 panels around one centre."""
 
-    overhead = 8
+    costs = Costs(overhead=8, survivor=60, limit=INT16_LIMIT, visit=1e6)
     most_queries = 1024
 
     def __init__(
@@ -214,7 +218,7 @@ class Int16Cell:
         job = Job(
             formula, self.X, self.rows, frozen(probe.queries), limits, embedding.tight, euclidean
         )
-        capacity = 32 * ((2 * k + 16 + ROWS) // 32 + 1)
+        capacity = 32 * ((2 * k + SPARE + ROWS) // 32 + 1)
 
         def scan(found: Found, span: slice) -> Found:
             terms = np.full((len(panels), 2 * QUERIES), -np.inf, np.float32)
@@ -240,7 +244,7 @@ class Int16Cell:
             )
             return found
 
-        work = max(m, 16) * ROWS * (d + self.overhead)
+        work = max(m, 16) * ROWS * (d + self.costs.overhead)
         return sweep(
             scan, found, len(self.panels), max(1, 2**33 // work), work * len(self.panels) >> 27
         )

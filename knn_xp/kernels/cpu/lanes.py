@@ -38,7 +38,7 @@ def splat(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def call_llvm(builder: Any, name: str, *args: Any) -> Any:
-    """An LLVM intrinsic whose result has the type of its first argument, a float vector."""
+    """An LLVM intrinsic whose result has the type of its first argument, a vector."""
     vector = args[0].type
     suffix = f"v{vector.count}{vector.element.intrinsic_name}"
     signature = ir.FunctionType(vector, [arg.type for arg in args])
@@ -159,6 +159,16 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
         )
 
     return (types.void(array, types.int64, vector), lower) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def compress(typing: Any, vector: Any, mask: Any) -> Any:
+    """The lanes whose mask is set, moved to the front. The rest are undefined."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "experimental.vector.compress", *args, args[0].type(ir.Undefined))
+
+    return vector(vector, mask), lower
 
 
 @intrinsic

@@ -8,13 +8,12 @@ one feature (smlal), which matches the rate of its float32 multiply-add on half 
 import platform
 from typing import Any, NamedTuple
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from knn_xp.kernels.cpu.compiler import FEATURES
 from knn_xp.kernels.cpu.lanes import I32, I64, address, call_llvm, splat
 
 I16, F32 = ir.IntType(16), ir.FloatType()
@@ -33,20 +32,18 @@ class Shape(NamedTuple):
         return self.lanes * self.vectors
 
 
-def shape_for(machine: str, features: str) -> Shape | None:
+def shape_for(machine: str, flags: list[str]) -> Shape | None:
     """The tile that fills a processor's registers, or None if BLAS would be faster there."""
     if machine.lower() in ("aarch64", "arm64"):
         return Shape(4, 4, 6, 1)
     if machine.lower() not in ("x86_64", "amd64"):
         return None
-    flags = features.split(",")
     if "+avx512bw" in flags:
         return Shape(16, 4, 6, 2)
     return Shape(8, 2, 5, 2) if "+avx2" in flags else Shape(4, 2, 5, 2)
 
 
-_features = numba.config.CPU_FEATURES
-NATIVE = shape_for(platform.machine(), get_host_cpu_features() if _features is None else _features)
+NATIVE = shape_for(platform.machine(), FEATURES)
 
 
 def emit_tile(builder: Any, shape: Shape, steps: Any, pointer: Any) -> Any:

@@ -18,27 +18,29 @@ AHEAD = 8
 
 
 @kernel
-def _order_by_node(tree: Tree, queries: Array, nodes: Array, starts: Array, order: Array) -> None:
-    """Counting-sort the queries by their node on the level that has len(starts) nodes."""
-    m, width = len(queries), len(starts)
+def _order_by_home(
+    tree: Tree, queries: Array, homes: Array, shift: int, starts: Array, order: Array
+) -> None:
+    """Find each query's leaf, and counting-sort the queries by it, less its last `shift` bits."""
+    m, leaves = len(queries), len(tree.rows)
     for first in range(0, m, 256):
-        level = 1
-        while level < width:  # Many descents at once hide each other's latency.
-            for i in range(np.uint64(first), np.uint64(min(first + 256, m))):
-                node = np.uint64(nodes[i])
-                nodes[i] = 2 * nodes[i] + (
+        some = range(np.uint64(first), np.uint64(min(first + 256, m)))
+        for _ in range(tree.depth):  # Many descents at once hide each other's latency.
+            for i in some:
+                node = np.uint64(homes[i])
+                homes[i] = 2 * homes[i] + (
                     queries[i, np.uint64(tree.axes[node])] >= tree.splits[node]
                 )
-            level *= 2
     for i in range(m):
-        starts[np.uint64(nodes[i] - width)] += 1
+        homes[i] -= leaves
+        starts[np.uint64(homes[i] >> shift)] += 1
     total = 0
-    for node in range(width):
-        starts[node], total = total, total + starts[node]
+    for bucket in range(len(starts)):
+        starts[bucket], total = total, total + starts[bucket]
     for i in range(m):
-        node = np.uint64(nodes[i] - width)
-        order[np.uint64(starts[node])] = i
-        starts[node] += 1
+        bucket = np.uint64(homes[i] >> shift)
+        order[np.uint64(starts[bucket])] = i
+        starts[bucket] += 1
 
 
 @kernel
@@ -46,6 +48,7 @@ def _search(
     formula: Formula,
     tree: Tree,
     queries: Array,
+    homes: Array,
     order: Array,
     bound: float,
     found: Found,
@@ -63,6 +66,7 @@ def _search(
     for position in range(len(order)):
         ahead = order[min(position + AHEAD, len(order) - 1)]
         prefetch(queries, ahead * d)
+        prefetch(homes, ahead)
         for offset in (0, k // 2, k - 1):
             prefetch(found.keys, ahead * k + offset)
             prefetch(found.rows, ahead * k + offset)
@@ -74,7 +78,9 @@ def _search(
             while place:
                 place -= np.uint64(1)
                 keys[place], rows[place] = guess, MISSING
-            scanned += search_tree(formula, tree, queries[query], keys, rows, scratch)
+            scanned += search_tree(
+                formula, tree, queries[query], homes[query], Found(keys, rows), scratch
+            )
             if rows[k - 1] != MISSING or guess == bound:
                 break
             guess, margin = bound, min(margin * 1.02, 1e3)
@@ -89,15 +95,18 @@ def _search(
 def search(formula: Formula, tree: Tree, queries: Array, k: int, bound: float) -> tuple[Found, int]:
     """The answers for float64 queries, and how many leaves they took."""
     (m, d), queries = queries.shape, frozen(queries)
-    order, width = np.zeros(m, np.int64), min(len(tree.rows), 1 << m.bit_length())
-    if m > 1:
-        _order_by_node(tree, queries, np.ones(m, np.int64), np.zeros(width, np.int64), order)
+    homes, order, shift = (
+        np.ones(m, np.int64),
+        np.empty(m, np.int64),
+        max(0, tree.depth - m.bit_length()),
+    )
+    _order_by_home(tree, queries, homes, shift, np.zeros(len(tree.rows) >> shift, np.int64), order)
     found = Found(np.empty((m, k)), np.empty((m, k), np.int64))
     scratch, total = Scratch(new_shortlist(k), np.empty(DEEPEST, np.int64)), 0
     while len(order):
         checkpoint()
         done, scanned = _search(
-            formula, tree, queries, order, bound, found, scratch, 2**22 // (d + 8)
+            formula, tree, queries, homes, order, bound, found, scratch, 2**22 // (d + 8)
         )
         order, total = order[done:], total + scanned
     return found, total

@@ -81,7 +81,7 @@ def _grow(
             _select(values, order, start, stop, middle)
             node = (1 << level) + position
             tree.axes[node], tree.splits[node] = axis, values[middle]
-    if 1 << bottom == len(tree.rows):
+    if bottom == tree.depth:
         for leaf in range(root << (bottom - top), (root + 1) << (bottom - top)):
             start, stop = _start(n, bottom, leaf), _start(n, bottom, leaf + 1)
             for slot in range(LEAF):
@@ -105,6 +105,7 @@ def build(X: Array) -> Tree:
         np.empty((leaves, 2, d), X.dtype),
         np.empty((leaves, d, LEAF), X.dtype),
         np.empty((leaves, LEAF), np.int64),
+        depth,
     )
     order, values = np.arange(n), np.empty(n, X.dtype)
 

@@ -27,7 +27,7 @@ if not config.ENABLE_CUDASIM:
 
     # The compiler would fuse a plain product into the next sum, and round unlike the CPU.
     implements(exact.multiply, "cuda")(lambda a, b: lambda a, b: libdevice.dmul_rn(a, b))
-    implements(shortlist.count_before, "cuda")(lambda *args: shortlist.count_before)
+    implements(shortlist.place_run, "cuda")(lambda *args: shortlist.place_run)
     implements(traversal.scan_leaf, "cuda")(lambda *args: traversal.scan_leaf)
 
 MOST_THREADS = 256
@@ -40,6 +40,7 @@ class TreeJob(NamedTuple):
     formula: Formula
     tree: Tree
     queries: Array
+    homes: Array
     order: Array
     found: Found
     lists: Shortlist  # a column for each thread, so that neighbouring threads touch adjacent words
@@ -54,8 +55,8 @@ def tree_kernel(job: TreeJob) -> None:
     scratch = Scratch(waiting, job.stacks[:, thread])
     for position in range(thread, len(job.order), threads):
         query = job.order[position]
-        keys, rows = job.found.keys[query], job.found.rows[query]
-        search_tree(job.formula, job.tree, job.queries[query], keys, rows, scratch)
+        best = Found(job.found.keys[query], job.found.rows[query])
+        search_tree(job.formula, job.tree, job.queries[query], job.homes[query], best, scratch)
 
 
 class Ranking(NamedTuple):

@@ -21,11 +21,13 @@ def search_tree(
     """The answers for float64 queries. Neighbouring threads take neighbouring queries."""
     place, m, room = place_of(queries), queries.shape[0], room_for(k)
     threads = min(m, FULL_GRID * THREADS, fitting(place, 2 * (16 * room + 8 * DEEPEST)))
+    homes = home_leaves(tree, queries)
     job = kernels.TreeJob(
         formula,
         tree,
         queries,
-        place.xp.argsort(home_leaves(tree, queries), stable=False),
+        homes,
+        place.xp.argsort(homes, stable=False),
         Found.empty(place, m, k, bound),
         Shortlist(place.full((room, threads), 0.0), place.full((room, threads), 0)),
         place.full((DEEPEST, threads), 0),
