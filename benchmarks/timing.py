@@ -12,7 +12,7 @@ from tests import reference
 
 ROUNDS = 5
 # Seconds of calls before timing. Repeated small jobs move to the kernels within about this long.
-WARM_UP = 0.6
+WARM_UP = 0.4
 
 
 @dataclass
@@ -68,9 +68,11 @@ def measure(call: Callable[[], Any], wait: Callable[[], None] = lambda: None) ->
 def race(workload: Workload, rounds: int = ROUNDS) -> Result:
     """The median of each contestant's rounds. Peers far behind after two calls take no more."""
     workload.check(workload.ours())
-    warm = time.perf_counter() + WARM_UP
-    while time.perf_counter() < warm:
+    spent = 0.0
+    while spent < WARM_UP:  # At least four calls, however long one takes to compile.
+        start = time.perf_counter()
         workload.ours()
+        spent += min(time.perf_counter() - start, WARM_UP / 4)
     first = {name: measure(call, workload.wait) for name, call in workload.peers.items()}
     near = [name for name in first if first[name] < 2 * min(first.values()) + 0.3]
     second = {name: measure(workload.peers[name], workload.wait) for name in near}

@@ -6,7 +6,8 @@ from unittest import mock
 from knn_xp.core import formulas, sketch
 from knn_xp.core.embeddings import robust_centre
 from knn_xp.core.exact import widen
-from knn_xp.search.planner import COARSE, FILTERED, Planner
+from knn_xp.search.costs import COARSE, FILTERED
+from knn_xp.search.planner import Planner
 
 PATHS = ("direct", "tree", "filter", "axes", "cells")
 
@@ -16,7 +17,7 @@ def forced(path):
     """Take `path` wherever the metric allows. "axes" and "cells" are the filter with those."""
 
     def choose(planner, job):
-        formula, engine = planner.formula, planner.engine(path, 0)
+        formula, engine = planner.formula, planner.engine(path, job)
         if path == "direct":
             return "direct", engine
         if path == "tree" and isinstance(formula, formulas.MINKOWSKI):

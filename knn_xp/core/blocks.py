@@ -31,7 +31,11 @@ class _Team(NamedTuple):
 _team: ContextVar[_Team | None] = ContextVar("knn_xp_team", default=None)
 n_jobs_in_force: ContextVar[int | None] = ContextVar("knn_xp_n_jobs", default=None)
 _cores = cache(joblib.cpu_count)
-_blas = cache(ThreadpoolController)
+
+
+@cache
+def _blas() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def threads(place: Place, *, shared: bool = False) -> int:
@@ -76,14 +80,17 @@ class _SerialBlas:
     def __enter__(self) -> None:
         with self.lock:
             if not self.holders:
-                self.limit = _blas().limit(limits=1, user_api="blas")
+                self.usual = [library.num_threads for library in _blas()]
+                for library in _blas():
+                    library.set_num_threads(1)
             self.holders += 1
 
     def __exit__(self, *error: object) -> None:
         with self.lock:
             self.holders -= 1
             if not self.holders:
-                self.limit.restore_original_limits()
+                for library, count in zip(_blas(), self.usual, strict=True):
+                    library.set_num_threads(count)
 
 
 serial_blas = _SerialBlas()

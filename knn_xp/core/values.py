@@ -8,14 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from knn_xp.core.arrays import Array, Place, namespace, place_of, to_host
-from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.blocks import run, serial_blas, spans, threads
 from knn_xp.core.memory import fitting
 
 # Up to here no sum of squares overflows, with room to spare for the filter's bounds.
 LARGEST = 1e140
 # Latitudes and longitudes in radians, with room for their rounding to float32.
 ANGLES = (math.pi / 2 + 1e-6, 2 * math.pi + 1e-6)
-_PARTICULAR = ("cosine", "correlation", "haversine", "precomputed")
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
@@ -43,7 +42,11 @@ def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
         if copy or X.dtype != dtype or not (X.flags.c_contiguous and X.flags.aligned):
             source, X = X, np.empty((n, d), dtype)
             blocks = spans(n, max(1, 2**19 // d))
-            run(lambda span: np.copyto(X[span], source[span]), blocks, threads(place))
+            run(
+                lambda span: np.copyto(X[span], source[span]),
+                blocks,
+                threads(place) if n * d > 2**20 else 1,
+            )
         return place.put(np.asarray(X))
     X, xp = place.put(X), place.xp
     if xp is np:
@@ -54,9 +57,6 @@ def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
 
 def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None = None) -> None:
     """Raise if X holds a value that the metric with this name cannot take."""
-    usual = type(X) is np.ndarray and X.size < 2**14 and X.dtype in _FLOATS
-    if usual and metric not in _PARTICULAR and np.vdot(X, X) < 1e38:  # False for NaN too.
-        return
     if sparse.issparse(X):
         if X.nnz and not _in_range(
             X.data[None, :], "precomputed" if metric == "precomputed" else ""
@@ -77,10 +77,15 @@ def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None
         if metric in ("cosine", "correlation") and rows.dtype == place.xp.float64:
             _check_norms(place.xp.max(place.xp.abs(rows), axis=1), name)
 
-    if n * d <= 2**18:
+    if n * d <= 2**13:
         block(slice(0, n))
-    else:
-        run(block, spans(n, fitting(place, 16 * d, on_host=2**18 / d)), threads(place))
+        return
+    with serial_blas:
+        run(
+            block,
+            spans(n, fitting(place, 16 * d, on_host=2**19 / d)),
+            threads(place) if n * d > 2**21 else 1,
+        )
 
 
 def _in_range(rows: Array, metric: Any) -> bool:
@@ -93,6 +98,10 @@ def _in_range(rows: Array, metric: Any) -> bool:
         rows = xp.where(xp.isnan(rows), 0.0, rows)
     if metric == "haversine":
         return all(float(xp.max(xp.abs(rows[:, j]))) <= ANGLES[j] for j in (0, 1))
+    if xp is np and metric != "precomputed" and rows.dtype in _FLOATS and rows.flags.forc:
+        flat = rows.ravel("K")
+        if np.vdot(flat, flat) < 1e38:  # One pass settles the usual case. It is false for NaN.
+            return True
     low, high = (rows.min(), rows.max()) if xp is np else (xp.min(rows), xp.max(rows))
     return float(low) >= (0 if metric == "precomputed" else -LARGEST) and float(high) <= LARGEST
 

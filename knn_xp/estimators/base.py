@@ -32,11 +32,12 @@ class NeighborsBase(BaseEstimator):
     n_jobs: int | None
     device: str | None
     copy: bool
+    classes_: Any
     _index: Any
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()`."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _check_parameters(self) -> None:
         check_choice(self.algorithm, "algorithm", ("auto", "brute", "kd_tree", "ball_tree"))
@@ -80,7 +81,7 @@ class NeighborsBase(BaseEstimator):
                 index.persist()
         if is_table(X) or hasattr(self, "feature_names_in_"):
             validate_data(self, X if is_table(X) else rows.array, skip_check_array=True)
-        vars(self).update(fitted, n_samples_fit_=index.shape[0], n_features_in_=index.shape[1])
+        self.__dict__.update(fitted, n_samples_fit_=index.shape[0], n_features_in_=index.shape[1])
         self.effective_metric_, self.effective_metric_params_ = metric.name, dict(metric.params)
         self._adopt(index)
         return self
@@ -152,7 +153,7 @@ class NeighborsBase(BaseEstimator):
                 f"{FORMAT_VERSION}. Upgrade knn_xp."
             )
         data = state.pop("_data", None)
-        vars(self).update(state)
+        self.__dict__.update(state)
         if data is not None:
             try:
                 place = self._workplace()
@@ -163,13 +164,13 @@ class NeighborsBase(BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy stays on its device, and shares the index, which nothing changes."""
         twin = memo[id(self)] = self.__copy__()
-        vars(twin).update(
+        twin.__dict__.update(
             copy.deepcopy({n: v for n, v in vars(self).items() if n != "_index"}, memo)
         )
         return twin

@@ -51,7 +51,6 @@ class Classifier(ClassifierMixin, Predictor):
     tie_break: str
     random_state: Any
     class_weight: Any
-    classes_: Any
     outputs_2d_: bool
     _seed: int
 

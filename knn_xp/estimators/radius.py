@@ -140,7 +140,7 @@ class RadiusNeighborsClassifier(Classifier, RadiusNeighborsMixin):
     def _predict_proba(self, queries: Queries) -> list[Array]:
         shares, fallbacks = super()._predict_proba(queries), self._fallbacks()
         return [
-            _blockwise(partial(_fill_shares, fallbacks and fallbacks[j]), each)
+            _blockwise(partial(_fill_shares, fallbacks[j] if fallbacks else None), each)
             for j, each in enumerate(shares)
         ]
 

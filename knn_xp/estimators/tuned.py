@@ -64,8 +64,8 @@ class _Tuned(Predictor, KNeighborsMixin):
         scores = fold_scores(plain, candidates, self.cv, self.scoring, y, sample_weight, groups)
         results = _results(candidates, scores)
         best = int(results["rank_test_score"].argmin())
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(
             {n: v for n, v in vars(plain).items() if n.startswith("_") or n.endswith("_")}
         )
         self.n_neighbors_, self.weights_ = candidates[best]

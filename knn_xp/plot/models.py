@@ -40,7 +40,9 @@ def _draw_training(ax: Axes, plane: Plane, feature_names: Any, norm: Any = None)
     if is_classifier(plane.estimator):
         draw_points(ax, points, targets, plane.estimator._answers[0].shape[0])
     else:
-        ax.scatter(*points.T, c=targets, cmap="viridis", norm=norm, **style(len(points)))
+        ax.scatter(
+            points[:, 0], points[:, 1], c=targets, cmap="viridis", norm=norm, **style(len(points))
+        )
 
 
 def _extent(axis: Array) -> tuple[float, float]:
@@ -120,9 +122,14 @@ def neighbors(
     )
     _draw_training(ax, plane, feature_names)
     marks = [
-        ax.scatter(*centre, marker="*", s=160, c="black", label="query"),
+        ax.scatter(centre[0], centre[1], marker="*", s=160, c="black", label="query"),
         ax.scatter(
-            *near.T, s=110, facecolors="none", edgecolors="black", label=f"{len(near)} neighbours"
+            near[:, 0],
+            near[:, 1],
+            s=110,
+            facecolors="none",
+            edgecolors="black",
+            label=f"{len(near)} neighbours",
         ),
     ]
     classifier = is_classifier(plane.estimator)

@@ -56,7 +56,13 @@ def draw_points(ax: Axes, points: Array, codes: Array, count: int) -> None:
     colours = palette(count)
     for turn, marker in enumerate(MARKERS[:count]):
         chosen = codes % len(MARKERS) == turn
-        ax.scatter(*points[chosen].T, c=colours[codes[chosen]], marker=marker, **style(len(points)))
+        ax.scatter(
+            points[chosen, 0],
+            points[chosen, 1],
+            c=colours[codes[chosen]],
+            marker=marker,
+            **style(len(points)),
+        )
 
 
 def draw_legend(ax: Axes, labels: list[str], extra: Sequence[Any] = ()) -> None:

@@ -14,15 +14,12 @@ from knn_xp.search.engines import Engine
 def absorb_keys(found: Found, keys: Array, first: int) -> Found:
     """`found` improved by an (m, n) tile of keys whose rows are numbered from `first`."""
     xp, k = namespace(keys), found.keys.shape[1]
-    if first > 0:
-        within = keys < found.bound[:, None]
-        # Rows come in ascending order, so a tie with a row already taken loses.
-        if (
-            not xp.any(found.rows[:, -1] == MISSING)
-            and xp.count_nonzero(within) <= k * keys.shape[0]
-        ):
-            query, column = nonzero(within)
-            return admit(found, query, keys[query, column], column + first)
+    # Rows come in ascending order, so once a list is full a tie with its last row loses.
+    room = xp.any(found.rows[:, -1] == MISSING)
+    within = keys <= found.bound[:, None] if room else keys < found.bound[:, None]
+    if 2 * int(xp.count_nonzero(within)) <= k * keys.shape[0]:
+        query, column = nonzero(within)
+        return admit(found, query, keys[query, column], column + first)
     columns = smallest(keys, min(k, keys.shape[1]))
     return merge([found, Found(along(keys, columns), columns + first)], k)
 
@@ -45,8 +42,8 @@ class Direct:
         if self.engine == "cpu":
             from knn_xp.kernels.cpu.direct import scan
 
-            work = (m + 8) * d
-            step, workers = max(32, 2**26 // work), work * n >> 24
+            work = (m + 2) * (d + 4)
+            step, workers = max(32, 2**27 // work), work * n >> 22
         else:
             scan, workers = _scan_on_core, 1
             depth = d if isinstance(self.formula, Mahalanobis) else 1

@@ -1,7 +1,6 @@
 """Decides whether a job runs on the Array API core, the CPU kernels or the CUDA kernels."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,9 +10,11 @@ from knn_xp.core.config import setting
 
 Engine: TypeAlias = Literal["core", "cpu", "cuda"]
 
-# About what it takes to import Numba and load a kernel from disk.
-WORTH_COMPILING = 0.3
-_seconds_on_core: defaultdict[Hashable, float] = defaultdict(float)
+# About the seconds that it takes to import Numba and load a kernel from disk, to load another,
+# and for the core to answer the smallest call.
+FIRST_KERNEL, ANOTHER_KERNEL, CALL = 0.3, 0.02, 1e-4
+_loaded: set[Engine] = set()
+_seconds_on_core: defaultdict[object, float] = defaultdict(float)
 
 
 def kernels_for(place: Place) -> Engine:
@@ -25,7 +26,7 @@ def kernels_for(place: Place) -> Engine:
     return "cuda" if place.library == "cupy" and has_cuda_kernels() else "core"
 
 
-def engine_for(place: Place, kernels: Hashable, seconds: float) -> Engine:
+def engine_for(place: Place, kernels: tuple[object, ...], seconds: float) -> Engine:
     """The engine for a job that needs these kernels and would take about `seconds` on the core.
 
     Small jobs never pay for a compiler. But a process that has spent as long on them as loading
@@ -34,5 +35,9 @@ def engine_for(place: Place, kernels: Hashable, seconds: float) -> Engine:
     engine = kernels_for(place)
     if engine == "core" or setting("compiled") is True:
         return engine
-    _seconds_on_core[engine, kernels] += seconds
-    return engine if _seconds_on_core[engine, kernels] >= WORTH_COMPILING else "core"
+    loaded = engine in _loaded
+    _seconds_on_core[engine, kernels] += seconds + CALL * loaded
+    if _seconds_on_core[engine, kernels] < (ANOTHER_KERNEL if loaded else FIRST_KERNEL):
+        return "core"
+    _loaded.add(engine)
+    return engine

@@ -139,7 +139,7 @@ class Index:
     def _planner_for(self, X: Array) -> Planner:
         return Planner(X, self.metric, self.algorithm, self.products)
 
-    def _method(self, m: int, k: int) -> Method:
+    def _method(self, m: int, k: int, *, new: bool = True) -> Method:
         formula, n = self.metric.formula, self.shape[0]
         if self.given:
             return Precomputed(n if not self.is_sparse else 1 + self.X.nnz // n)
@@ -149,7 +149,7 @@ class Index:
             return Tiled(self.X, self.metric)
         with self._lock:
             if not self.is_sparse:
-                return self._planner.plan(m, k)
+                return self._planner.plan(m, k, new=new)
             self._sparse = self._sparse or SparseSearch(self.X, formula)
             return self._sparse
 
@@ -237,7 +237,7 @@ class Index:
         place, xp, n, bound = self.place, self.place.xp, self.shape[0], self.metric.bound(radius)
 
         def search(points: Array, width: int) -> Found:
-            return self._method(points.shape[0], width).search(points, width, bound)
+            return self._method(points.shape[0], width, new=False).search(points, width, bound)
 
         def block(span: slice) -> list[Array]:
             points, groups = self._clean(source[span, :]), []
@@ -268,12 +268,12 @@ class Index:
         with place.active(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
             source, origin = self._source(queries), queries.origin
             m, d = source.shape
-            method, width = self._method(m, min(16, n)), 32
+            method, width = self._method(m, min(16, n)), 128
             if m >= 256:
                 sample = self._clean(spread_sample(source, 32))
                 groups = ragged.complete_groups(search, sample, place.arange(32), 128, n)
                 counts = np.concat([HOST.put(ragged.counts_of(found.rows)) for _, found in groups])
-                width = int(np.sort(counts)[-3] * 1.2) + 8
+                width = int(np.sort(counts)[-2] * 1.5) + 16
                 if finish in (ragged.flatten, ragged.as_objects):
                     require_room(
                         "The neighbours within this radius", (m, int(np.median(counts))), 32, origin

@@ -31,7 +31,8 @@ class _Products:
     """Squared Euclidean and cosine keys by a float64 product, recomputed where they cancel."""
 
     def __init__(self, metric: Metric, Y: Array) -> None:
-        self.formula, self.embedding = metric.formula, metric.embedding(Y)
+        self.formula = metric.formula
+        self.embedding: Any = metric.embedding(Y)
         self.centre = robust_centre(self._embed(spread_sample(Y, 63)))
         # The product's error is at most this many units of rounding in the sum of both squares.
         self.threshold = 4 * (Y.shape[1] + 8) * 2.0**-53 / TOLERANCE

@@ -6,7 +6,7 @@ calls ends up with the index that one large call would get.
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, gather, place_of, spread_sample
@@ -14,7 +14,8 @@ from knn_xp.core.blocks import serial_blas
 from knn_xp.core.embeddings import MOST_FEATURES, Embedding
 from knn_xp.core.metrics import Metric, minkowski
 from knn_xp.core.sketch import Sketch, survey
-from knn_xp.search import distinct
+from knn_xp.search import costs, distinct
+from knn_xp.search.costs import Job
 from knn_xp.search.direct import Direct
 from knn_xp.search.embedded import Embedded, embed
 from knn_xp.search.engines import Engine, engine_for, kernels_for
@@ -22,20 +23,11 @@ from knn_xp.search.filtered import Filtered, cell_type
 from knn_xp.search.method import Method
 from knn_xp.search.tree import TreeSearch
 
-# Nanoseconds on one core with AVX-512. Only their ratios matter, and only for speed.
-FILTER_PER_FEATURE, COARSE_PER_FEATURE, DIRECT_PER_FEATURE = 0.005, 0.012, 0.06
-PACKING_PER_FEATURE, TREE_PER_LEVEL, LEAF_PER_FEATURE, LEAF_OVERHEAD = 0.7, 6.0, 5.0, 60.0
-# The queries that repay a look at the data for principal axes and cells.
+# The queries, and the pairs times features, that repay a look for principal axes and cells.
 SURVEY_QUERIES = {"cpu": 512, "core": 128, "cuda": 2**15}
 SURVEY_WORK = 2**31
-FILTERED = (formulas.Squares, formulas.Cosine)
-COARSE = (formulas.Absolutes, formulas.Largest)
-
-
-class Job(NamedTuple):
-    m: int
-    k: int
-    served: int  # the queries so far, these included
+# A model that has been called this often is taken to be in service, and gets its best index.
+IN_SERVICE = 4
 
 
 class Planner:
@@ -43,7 +35,7 @@ class Planner:
 
     def __init__(self, X: Array, metric: Metric, algorithm: str, device: Place) -> None:
         self.X, self.metric, self.algorithm, self.device = X, metric, algorithm, device
-        self.place, self.formula, self.served = place_of(X), metric.formula, 0
+        self.place, self.formula, self.served, self.calls = place_of(X), metric.formula, 0, 0
         self.built: dict[Hashable, Any] = {}
 
     def _once(self, name: Hashable, build: Callable[[], Any]) -> Any:
@@ -51,14 +43,18 @@ class Planner:
             self.built[name] = build()
         return self.built[name]
 
-    def plan(self, m: int, k: int) -> Method:
-        """The method for m queries that each want k rows."""
-        self.served += m
-        job, copies = Job(m, k, self.served), max(16, 1 << (k - 1).bit_length())
-        if self.served >= 32 and self.X.shape[0] >= max(2048, 8 * copies):
+    def plan(self, m: int, k: int, *, new: bool = True) -> Method:
+        """The method for m queries that each want k rows. Part of an earlier call is not `new`."""
+        self.served, self.calls = self.served + m * new, self.calls + new
+        expected = max(self.served, m) * (1024 if self.calls >= IN_SERVICE else 1)
+        job, copies = (
+            Job(self.X.shape[0], self.X.shape[1], m, k, max(self.served, m), expected),
+            max(16, 1 << (k - 1).bit_length()),
+        )
+        if job.n >= 8 * copies and expected >= 32 and job.n * expected >= 2**21:
             rows, planner = self._once(("distinct", copies), lambda: self._thinned(copies))
             if planner is not None:
-                return distinct.Distinct(rows, planner.build(job))
+                return distinct.Distinct(rows, planner.build(job._replace(n=rows.shape[0])))
         return self.build(job)
 
     def _thinned(self, copies: int) -> tuple[Array, Any]:
@@ -80,73 +76,62 @@ class Planner:
         if name == "embedded" and (built := self._once("embedded", self._embed)) is not None:
             embedding, planner = built
             return Embedded(
-                self.X, self.formula, embedding, planner.build(job._replace(k=job.k + 1))
+                self.X,
+                self.formula,
+                embedding,
+                planner.build(job._replace(d=planner.X.shape[1], k=job.k + 1)),
             )
         return Direct(self.X, self.formula, engine)
 
     def choose(self, job: Job) -> tuple[str, Engine]:
         """The name of the method that should be fastest, and the engine that it gets."""
-        (n, d), (m, k, served), formula = self.X.shape, job, self.formula
-        worthwhile = served >= 4 and n >= 128 and 4 * k <= n and m * n * d >= 2**13
-        if (worthwhile or self.algorithm == "kd_tree") and d <= MOST_FEATURES:
-            if not isinstance(formula, formulas.COMPILED):
-                return "embedded", "core"
-            if isinstance(formula, formulas.Cosine) and self._tree_could_pay(job):
-                return "embedded", "core"
-            if isinstance(formula, formulas.MINKOWSKI) and self._tree_could_pay(job):
-                engine = self.engine(
-                    "tree", 1500 * m * (k + 2 ** min(d, 10)) + 300 * n * (served == m)
-                )
-                if self.algorithm == "kd_tree" or self._tree_pays(engine, k):
-                    return "tree", engine
-            if isinstance(formula, FILTERED):
-                engine = self.engine(
-                    "filter", (m + 200 * (served == m)) * n * (1 + d / 50) + 20 * m * k * (d + 100)
-                )
-                if n * (d + 4) * m >= 2**19 or (engine != "core" and n * d >= 2**16):
-                    return "filter", engine
-            coarse = isinstance(formula, COARSE) and served >= 16 and 300 * k < n and d <= 2048
-            if coarse and self.engine("coarse", m * n * d) == "cpu":
-                return "coarse", "cpu"
-        return "direct", self.engine("direct", (m + 4) * n * (d + 4))
+        (n, d, m, k), formula, forced = job[:4], self.formula, self.algorithm == "kd_tree"
+        if d > MOST_FEATURES or not (forced or (n >= 128 and 2 * k <= n and n * d * m >= 2**13)):
+            return "direct", self.engine("direct", job)
+        if not isinstance(formula, formulas.COMPILED):
+            return "embedded" if forced or job.expected >= 4 else "direct", "core"
+        on_cpu = kernels_for(self.place) == "cpu"
+        name, each = costs.scan(job, formula)
+        if self.algorithm == "auto" and on_cpu:
+            saving = job.expected * (each - costs.tree_query(job, costs.usual_leaves(job)))
+            tree = d <= 16 and saving > costs.tree_building(job) * (
+                1 if d <= 5 else 4 if d == 6 else 16
+            )
+        else:
+            tree = forced or (
+                self.algorithm == "auto" and d <= 6 and n >= 4096 and job.served >= 512
+            )
+        if tree and isinstance(formula, formulas.Cosine):
+            return "embedded", "core"
+        if tree and isinstance(formula, formulas.MINKOWSKI):
+            engine = self.engine("tree", job)
+            if forced or self._tree_pays(job, engine, each):
+                return "tree", engine
+        if not on_cpu and isinstance(formula, costs.FILTERED) and job.served >= 4 and 4 * k <= n:
+            name = "filter"
+        elif not on_cpu:
+            name = "direct"
+        engine = self.engine(name, job)
+        if engine == "core" and (name == "coarse" or n * (d + 4) * m < 2**19 or 4 * k > n):
+            return "direct", engine
+        return name, engine
 
-    def engine(self, method: str, nanoseconds_on_core: float) -> Engine:
+    def engine(self, method: str, job: Job) -> Engine:
         if not isinstance(self.formula, formulas.COMPILED):
             return "core"
         kernels = (method, type(self.formula), self.X.dtype)
-        return engine_for(self.place, kernels, nanoseconds_on_core * 1e-9)
+        return engine_for(self.place, kernels, costs.on_core(method, job) * 1e-9)
 
-    def _scan_cost(self) -> float:
-        """What a query costs without a tree."""
-        n, d = self.X.shape
-        if isinstance(self.formula, FILTERED):
-            return n * (d + 8) * FILTER_PER_FEATURE + 2000
-        rate = COARSE_PER_FEATURE if isinstance(self.formula, COARSE) else DIRECT_PER_FEATURE
-        return n * (d + 2) * rate + 2000
-
-    def _tree_could_pay(self, job: Job) -> bool:
-        """Whether a tree would repay its building, if it turned out to prune well."""
-        if self.algorithm != "auto":
-            return self.algorithm == "kd_tree"
-        n, d = self.X.shape
-        if kernels_for(self.place) != "cpu":
-            return d <= 6 and n >= 4096 and job.served >= 512
-        building = n * (TREE_PER_LEVEL * math.log2(n / 16 + 1) + d)
-        scanning = job.served * self._scan_cost() + n * d * PACKING_PER_FEATURE
-        return d <= 16 and scanning > building * (1.2 if d <= 5 else 4 if d == 6 else 16)
-
-    def _tree_pays(self, engine: Engine, k: int) -> bool:
+    def _tree_pays(self, job: Job, engine: Engine, scanning: float) -> bool:
         """On the CPU, judged by how many leaves the tree visits for some of its own rows."""
-        n, d = self.X.shape
-        if engine != "cpu" or d <= 3:
-            return engine != "core" or (n >= 4096 and d <= 4)
+        if engine != "cpu" or job.d <= 3:
+            return engine != "core" or (job.n >= 4096 and job.d <= 4)
 
-        def prunes() -> bool:
+        def leaves() -> float:
             probes = spread_sample(self.X, 32)
-            leaves = self._tree(engine).search_and_count(probes, k + 1, math.inf)[1] / len(probes)
-            return leaves * (LEAF_OVERHEAD + LEAF_PER_FEATURE * d) < self._scan_cost() + 300 * k
+            return self._tree(engine).search_and_count(probes, job.k + 1, math.inf)[1] / len(probes)
 
-        return self._once(("prunes", k.bit_length()), prunes)
+        return costs.tree_query(job, self._once(("leaves", job.k.bit_length()), leaves)) < scanning
 
     def _tree(self, engine: Engine) -> TreeSearch:
         return self._once(("tree", engine), lambda: TreeSearch(self.X, self.formula, engine))
@@ -154,17 +139,15 @@ class Planner:
     def sketch(self, job: Job, engine: Engine) -> Sketch:
         """What the filter scores. Only a large job looks at the data for something better."""
         plain: Any = self.metric.embedding(self.X)
-        n, d = self.X.shape
-        if (
-            job.served < SURVEY_QUERIES[engine]
-            or n < 8192
-            or n * (d + 8) * job.served < SURVEY_WORK
-        ):
-            return Sketch(plain)
+        work = job.n * (job.d + 8) * job.served
+        if job.m < SURVEY_QUERIES[engine] or job.n < 8192 or work < SURVEY_WORK:
+            return self.built.get(("last sketch", engine), Sketch(plain))
         # The look is repeated each time the queries so far have grown eightfold.
-        name, costs = ("sketch", engine, job.served.bit_length() // 3), cell_type(engine).costs
+        name, rates = ("sketch", engine, job.served.bit_length() // 3), cell_type(engine).costs
         with serial_blas:  # Its idle threads would spin through the search that follows.
-            return self._once(name, lambda: survey(self.X, plain, job.k, job.served, costs))
+            sketch = self._once(name, lambda: survey(self.X, plain, job.k, job.served, rates))
+        self.built["last sketch", engine] = sketch
+        return sketch
 
     def _filter(self, job: Job, engine: Engine) -> Method:
         sketch = self.sketch(job, engine)

@@ -11,6 +11,13 @@ from knn_xp.core.neighbours import Neighbours
 from knn_xp.core.select import MISSING, Found
 
 
+def _trimmed(found: Found) -> Found:
+    """Without the columns that no query needs."""
+    xp = namespace(found.rows)
+    width = max(1, int(xp.count_nonzero(xp.min(found.rows, axis=0) != MISSING)))
+    return Found(found.keys[:, :width], found.rows[:, :width])
+
+
 def complete_groups(
     search: Callable[[Array, int], Found], queries: Array, ids: Array, width: int, n: int
 ) -> Iterator[tuple[Array, Found]]:
@@ -20,11 +27,11 @@ def complete_groups(
         found = search(queries[span, :], width)
         full = found.rows[:, -1] != MISSING
         if width == n or not xp.any(full):
-            yield ids[span], found
+            yield ids[span], _trimmed(found)
             continue
         done, again = xp.nonzero(~full)[0], xp.nonzero(full)[0]
         if done.shape[0]:
-            yield gather(ids[span], done), found.of(done)
+            yield gather(ids[span], done), _trimmed(found.of(done))
         rest = gather(queries[span, :], again)
         yield from complete_groups(search, rest, gather(ids[span], again), 4 * width, n)
 

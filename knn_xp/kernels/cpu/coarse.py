@@ -36,7 +36,7 @@ def _round(points: Array, centre: Array, gain: float, first: int, panels: Array)
 
 @shared
 def _limit(bound: float, gain: float, slack: float) -> int:
-    return np.int32(min(bound * gain * (1 + 2.0**-20) + slack, 65535.0)) + BIAS
+    return int(min(bound * gain * (1 + 2.0**-20) + slack, 65535.0)) + BIAS
 
 
 @kernel

@@ -4,11 +4,11 @@ import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.exact import multiply
-from knn_xp.core.formulas import Formula, key
+from knn_xp.core.formulas import Absolutes, Formula, Squares, key
 from knn_xp.core.select import MISSING, Found
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import PANEL, bits, load, lowest_bit, store, widened
-from knn_xp.kernels.cpu.packing import aligned
+from knn_xp.kernels.cpu.packing import aligned, could_reach, reordered, rough_square
 from knn_xp.kernels.cpu.simd import new_shortlist
 from knn_xp.kernels.scalars import shared
 from knn_xp.kernels.shortlist import Shortlist, absorb, room_for
@@ -54,21 +54,56 @@ def _scan(
                         first + start + slot,
                     )
                     count += 1
-                if last or count >= k + 8:
+                if last or count >= 2 * k + 8:
                     absorb(waiting, count, found.keys[query], found.rows[query])
                     count = 0
                 counts[query] = count
 
 
+@reordered
+def _rough_sum(a: Array, b: Array) -> float:
+    """The Manhattan distance between two rows, to rounding."""
+    total = 0.0
+    for j in range(len(a)):
+        total += abs(np.float64(a[j]) - np.float64(b[j]))
+    return total
+
+
+@kernel
+def _scan_in_place(
+    formula: Formula,
+    queries: Array,
+    X: Array,
+    first: int,
+    found: Found,
+    lists: Shortlist,
+    counts: Array,
+) -> None:
+    """For too few queries to repay a transposition: a sum in any order drops nearly every row."""
+    k = found.keys.shape[1]
+    for row in range(len(X)):
+        for query in range(len(queries)):
+            point, bound, count = queries[query], found.keys[query, np.uint64(k - 1)], counts[query]
+            rough = rough_square(point, X[row]) if formula.p == 2 else _rough_sum(point, X[row])
+            waiting = Shortlist(lists.keys[query], lists.rows[query])
+            if could_reach(rough, bound):
+                waiting.keys[count], waiting.rows[count] = key(formula, point, X[row]), first + row
+                count += waiting.keys[count] <= bound
+            if count >= k + 4 or row == len(X) - 1:
+                absorb(waiting, count, found.keys[query], found.rows[query])
+                count = 0
+            counts[query] = count
+
+
 def scan(formula: Formula, queries: Array, X: Array, first: int, found: Found) -> Found:
     """`found` improved by the rows of X, which are numbered from `first`."""
     m, k = found.keys.shape
-    shape = (m, room_for(k // 2))
-    lists, panel = (
-        Shortlist(np.empty(shape), np.empty(shape, np.int64)),
-        aligned((X.shape[1], PANEL), np.float64),
-    )
-    _scan(formula, frozen(queries), frozen(X), first, found, panel, lists, np.zeros(m, np.int64))
+    d, shape, queries, X = X.shape[1], (m, room_for(k)), frozen(queries), frozen(X)
+    lists, counts = Shortlist(np.empty(shape), np.empty(shape, np.int64)), np.zeros(m, np.int64)
+    if isinstance(formula, Squares | Absolutes) and m * (d + 40) < 11 * d and 16 * k < len(X):
+        _scan_in_place(formula, queries, X, first, found, lists, counts)
+    else:
+        _scan(formula, queries, X, first, found, aligned((d, PANEL), np.float64), lists, counts)
     return found
 
 

@@ -22,12 +22,12 @@ from knn_xp.core.quantise import (
     row_terms,
     score_limit,
 )
-from knn_xp.core.select import Found, sweep
+from knn_xp.core.select import MISSING, Found, sweep
 from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import bit_count, bits, load, lowest_bit, prefetch
-from knn_xp.kernels.cpu.packing import aligned, pack, rough_square
+from knn_xp.kernels.cpu.packing import aligned, could_reach, pack, rough_square
 from knn_xp.kernels.cpu.simd import new_shortlist
 from knn_xp.kernels.cpu.tile import score_tile
 from knn_xp.kernels.scalars import shared
@@ -84,7 +84,7 @@ def _keep(scores: Array, places: Array, count: int, limit: float) -> int:
         scores[i], places[i] = scores[kept], places[kept]
         scores[kept], places[kept] = score, place
         kept += np.uint64(score <= limit)
-    return np.int64(kept)
+    return int(np.int64(kept))
 
 
 @shared
@@ -92,16 +92,14 @@ def _rank(job: Job, query: int, places: Array, found: Found, waiting: Shortlist)
     """Merge some rows into a query's answer by their exact keys, and return its bound."""
     point, d = job.queries[query], job.X.shape[1]
     bound, count = found.keys[query, -1], 0
+    # While a list has room, nearly every survivor belongs in it.
+    check = job.euclidean and found.rows[query, -1] != MISSING
     for i in range(len(places)):
         ahead = job.rows[places[min(i + 2, len(places) - 1)]] * d
         for j in range(0, min(d, 256), 16):
             prefetch(job.X, ahead + j)
         row = job.rows[places[i]]
-        if (
-            job.euclidean
-            and bound < math.inf
-            and rough_square(point, job.X[row]) > bound * (1 + 2.0**-30) + 2.0**-900
-        ):
+        if check and not could_reach(rough_square(point, job.X[row]), bound):
             continue
         waiting.keys[count], waiting.rows[count] = key(job.formula, point, job.X[row]), row
         count += waiting.keys[count] <= bound

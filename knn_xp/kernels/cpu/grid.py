@@ -8,7 +8,7 @@ distances is ever broken here: those cells are left to the ordinary search.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -86,7 +86,7 @@ def _sift(problem: Problem, scratch: Scratch, block: Array, votes: Array) -> tup
             seats -= 1
         order[i], order[kept] = order[kept], row
         kept += np.uint64((scratch.near[i] <= outer) & ~sure)
-    return np.int64(kept), seats
+    return int(np.int64(kept)), seats
 
 
 @shared
@@ -197,13 +197,13 @@ def _paint(
                         if seats
                         else -1.0
                     )
-                    image[np.uint64(j), np.uint64(i)] = np.int64(max(code, 0.0))
+                    image[np.uint64(j), np.uint64(i)] = np.int64(max(won, 0.0))
                     unproved[np.uint64(found)] = j * image.shape[1] + i
-                    found += code < 0
+                    found += won < 0
     return waiting, found
 
 
-def paint(problem: Problem, k: int, classes: int, dtype: type) -> tuple[Array, Array]:
+def paint(problem: Problem, k: int, classes: int, dtype: Any) -> tuple[Array, Array]:
     """The (ys, xs) codes of a grid, and the flat positions of the cells that are still unknown."""
     n, shape = len(problem.points), (len(problem.ys), len(problem.xs))
     scratch = Scratch(

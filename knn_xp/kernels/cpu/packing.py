@@ -9,10 +9,11 @@ from numba import njit
 
 from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.embeddings import ROUNDING
 from knn_xp.core.memory import fitting
 from knn_xp.core.quantise import INT16_LIMIT, SHORTEST, Rounding, code_length
 from knn_xp.kernels.cpu.compiler import frozen, kernel
-from knn_xp.kernels.scalars import OPTIONS
+from knn_xp.kernels.scalars import OPTIONS, shared
 
 # These sums feed only bounds that allow for any order of addition. They call no shared function.
 reordered = njit(**{**OPTIONS, "fastmath": {"reassoc", "contract"}})
@@ -39,6 +40,12 @@ def rough_square(a: Array, b: Array) -> float:
         gap = np.float64(a[j]) - np.float64(b[j])
         total += gap * gap
     return total
+
+
+@shared
+def could_reach(rough: float, bound: float) -> bool:
+    """Whether a key that is `rough` when summed in some other order could be within `bound`."""
+    return rough <= bound * (1 + ROUNDING) + 2.0**-900
 
 
 @reordered

@@ -38,9 +38,9 @@ def _order_by_home(
     for bucket in range(len(starts)):
         starts[bucket], total = total, total + starts[bucket]
     for i in range(m):
-        bucket = np.uint64(homes[i] >> shift)
-        order[np.uint64(starts[bucket])] = i
-        starts[bucket] += 1
+        own = np.uint64(homes[i] >> shift)
+        order[np.uint64(starts[own])] = i
+        starts[own] += 1
 
 
 @kernel

@@ -1,0 +1,121 @@
+"""Proves that the tests bite: `python -m tests.mutants` plants faults, and each must be caught."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.processes import ROOT, start
+
+# (the fault, its file, the right code, the wrong code, the tests that must then fail)
+MUTANTS = [
+    (
+        "the filter ignores the rows' rounding",
+        "core/quantise.py",
+        "near = reach + frame.share * span",
+        "near = reach",
+        "one_way and filter",
+    ),
+    (
+        "the filter ignores the query's rounding",
+        "core/quantise.py",
+        "apart = near + query.error",
+        "apart = near",
+        "one_way and filter",
+    ),
+    (
+        "the coarse filter has no slack",
+        "kernels/cpu/coarse.py",
+        "(1 + 2.0**-20) + slack",
+        "(1 + 2.0**-20)",
+        "one_way and filter",
+    ),
+    (
+        "a plane drops ties",
+        "kernels/traversal.py",
+        "query)) <= bound",
+        "query)) < bound",
+        "(test_ties or tile_edges) and tree",
+    ),
+    (
+        "a box drops ties",
+        "kernels/traversal.py",
+        "query) > bound",
+        "query) >= bound",
+        "test_ties and tree",
+    ),
+    (
+        "a merge drops ties",
+        "core/select.py",
+        "keys <= gather(found.bound",
+        "keys < gather(found.bound",
+        "test_ties and core",
+    ),
+    (
+        "ties go to the last row",
+        "kernels/shortlist.py",
+        "(row < other_row)",
+        "(row > other_row)",
+        "test_ties and direct",
+    ),
+    (
+        "the radius leaves out its boundary",
+        "search/index.py",
+        "<= radius",
+        "< radius",
+        "boundary and core",
+    ),
+    (
+        "a key is summed from the right",
+        "core/formulas.py",
+        "total, feature(a, j) - feature(b, j))",
+        "total, feature(a, a.shape[0] - j) - feature(b, a.shape[0] - j))",
+        "test_metrics and core",
+    ),
+    (
+        "a mean is summed in pairs",
+        "core/exact.py",
+        "np.add.accumulate(values, axis=1)[:, -1]",
+        "values.sum(axis=1)",
+        "safe_operations",
+    ),
+    (
+        "the canary is ignored",
+        "search/products.py",
+        " and float(products[-1, -1]) == CANARY**2",
+        "",
+        "lowered_precision_is_caught",
+    ),
+    (
+        "a grid's proof halves its margin",
+        "grid/proof.py",
+        "margin = 2 * radius",
+        "margin = radius",
+        "grid_equals and core",
+    ),
+]
+
+
+def survives(file, right, wrong, tests):
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("knn_xp", "tests", "benchmarks"):
+            shutil.copytree(
+                ROOT / name, Path(folder, name), ignore=shutil.ignore_patterns("__pycache__")
+            )
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        source = Path(folder, "knn_xp", file)
+        assert source.read_text().count(right) == 1, f"{file} has no single {right!r}"
+        source.write_text(source.read_text().replace(right, wrong))
+        files = [f"tests/test_{name}.py" for name in ("search", "functions", "grid", "large_jobs")]
+        process = start(
+            "-m", "pytest", "-x", "-q", *files, "-k", tests, cwd=folder, PYTHONPATH=folder
+        )
+        return "AssertionError" not in process.communicate()[0] or process.returncode != 1
+
+
+if __name__ == "__main__":
+    survivors = 0
+    for fault, *mutation in MUTANTS:
+        survivors += (alive := survives(*mutation))
+        print("SURVIVED:" if alive else "caught:", fault, flush=True)
+    sys.exit(survivors)
