@@ -13,6 +13,8 @@ PROJECT, ROOT = nox.project.load_toml("pyproject.toml"), Path(__file__).parent
 PYTHONS = ["3.11", "3.12", "3.13"]
 # Each set of backends, and the dependency groups that it needs.
 BACKENDS = {"numpy": [], "strict": [], "torch": ["torch"], "jax": ["jax"], "jax-x64": ["jax"]}
+# JAX compiles each operation for each new shape, so its float64 core takes only a sample.
+JAX_CORE_TESTS = "test_functions and not top_k or test_the_lattice or test_cancellation or zero_row"
 KERNEL_TESTS = ["tests/test_search.py", "tests/test_grid.py", "tests/test_functions.py"]
 
 nox.options.sessions = [
@@ -37,6 +39,7 @@ def pytest(session: nox.Session, *arguments: str, **environment: str) -> None:
         "-n",
         "auto",
         "--maxprocesses=8",
+        "--dist=loadgroup",
         *arguments,
         *session.posargs,
         env=environment,
@@ -65,7 +68,8 @@ def tests(session: nox.Session, backend: str) -> None:
     install(
         session, "test", *BACKENDS[backend], extras="plot,dask" if backend == "numpy" else "plot"
     )
-    pytest(session, "tests", *["knn_xp"] * (backend == "numpy"), f"--backend={backend}")
+    selection = ["-k", JAX_CORE_TESTS] * (backend == "jax-x64")
+    pytest(session, "tests", *["knn_xp"] * (backend == "numpy"), f"--backend={backend}", *selection)
 
 
 @nox.session

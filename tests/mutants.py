@@ -82,8 +82,8 @@ MUTANTS = [
     (
         "the canary is ignored",
         "search/products.py",
-        " and float(products[-1, -1]) == CANARY**2",
-        "",
+        "float(products[-1, -1]) == CANARY**2",
+        "True",
         "lowered_precision_is_caught",
     ),
     (

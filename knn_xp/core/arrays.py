@@ -68,7 +68,9 @@ class Place(NamedTuple):
             return compat.to_device(array, self.device)
         if source.cuda_index is not None and source.cuda_index == self.cuda_index:
             return self.xp.from_dlpack(array)
-        host = np.require(to_host(array), requirements="CW" if self.library == "torch" else "C")
+        host = np.require(
+            to_host(array), requirements=["C", "W" if self.library == "torch" else "C"]
+        )
         return self.xp.asarray(host, device=self.device)
 
     @property

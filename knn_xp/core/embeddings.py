@@ -108,7 +108,9 @@ def rescaled(weights: Array, p: float, origin: Array) -> Embedding:
     """Weighted Minkowski, for p of at least 1."""
     scales = (weights > 0).astype(np.float64) if p == math.inf else weights ** (1 / p)
     # Terms that vanish before they are weighted hide this much distance.
-    lost = (weights.size * max(weights.max(), 1) * 2.0**-1000) ** (1 / p) if p < math.inf else 0
+    lost = (
+        (weights.size * max(float(weights.max()), 1) * 2.0**-1000) ** (1 / p) if p < math.inf else 0
+    )
     return Embedding(partial(_linear, origin, scales), p, drift=2.0**-44, slack=lost + UNDERFLOW)
 
 

@@ -69,7 +69,7 @@ def _differ(formula: Any, queries: Array, query: Array, X: Array, row: Array) ->
             return (sparse.csr_array(a) != sparse.csr_array(b)).nnz > 0
         gaps = xp.abs(widen(a) - widen(clean(b, place)))
         if isinstance(formula, formulas.Weighted):
-            gaps = gaps * place.put(np.sign(formula.weights))
+            gaps = gaps * place.put(np.sign(np.array(formula.weights)))
         if isinstance(formula, formulas.Mahalanobis):
             gaps = xp.where(xp.max(gaps, axis=1, keepdims=True) < 1e-50, gaps, 0.0)
         return bool(xp.any(gaps > 0))

@@ -93,7 +93,7 @@ def encode(labels: Array) -> tuple[Array, Array]:
         return classes, np.searchsorted(classes, labels)
     with place.active():
         flat = xp.reshape(labels, (-1,))
-        numbers = xp.astype(flat, xp.int8) if labels.dtype == xp.bool else flat
+        numbers = xp.astype(flat, xp.int8 if labels.dtype == xp.bool else labels.dtype)  # Compact.
         classes = xp.sort(xp.unique_values(numbers))
         codes = xp.astype(xp.searchsorted(classes, numbers), xp.int64)
         return xp.astype(classes, labels.dtype), xp.reshape(codes, labels.shape)

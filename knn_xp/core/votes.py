@@ -69,7 +69,9 @@ def weigh(near: Neighbours, weights: Weights, output: int = 0) -> Array | None:
     if result is not None and not xp.all(result[:, 0] > 0):
         voiceless = ~xp.any(result > 0, axis=1)
         # Within a radius, a query that has no row with any sample weight is an outlier.
-        if xp.any(voiceless & xp.any(scales > 0, axis=1) if near.ragged else voiceless):
+        if near.ragged:
+            voiceless = voiceless & xp.any(scales, axis=1)
+        if xp.any(voiceless):
             raise NoWeightError(
                 "All neighbours of some query have zero weight. Check weights, "
                 "sample_weight and class_weight."

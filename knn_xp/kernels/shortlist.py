@@ -65,7 +65,7 @@ def _partition(waiting: Shortlist, start: int, stop: int) -> int:
         keys[i], rows[i] = keys[front], rows[front]
         keys[front], rows[front] = key, row
         front += np.uint64(precedes(key, row, pivot_key, pivot_row))
-    return np.int64(front)
+    return int(np.int64(front))
 
 
 @shared

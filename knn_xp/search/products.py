@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from knn_xp.core.arrays import Array, Place, gather, namespace, place_of
+from knn_xp.core.arrays import Array, Place, gather, place_of
 from knn_xp.core.blocks import checkpoint, map_rows, spans, threads
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.exact import widen
@@ -48,7 +48,7 @@ def with_canaries(codes: Array) -> Array:
 class ProductCell:
     """Some rows of X as tiles of codes around one centre.
 
-    The codes live in `device`, which differs from X's place only if it lacks float64.
+    The codes and their products live in `device`, which is X's place unless that lacks float64.
     """
 
     costs = Costs(overhead=64, survivor=400, limit=FLOAT_LIMIT, visit=4e6)
@@ -77,7 +77,7 @@ class ProductCell:
         codes, roundings = zip(*map(tile, parts), strict=True)
         self.frame = frame_of(Rounding(*map(place.xp.concat, zip(*roundings, strict=True))))
         self.tiles = [
-            Tile(rows[span], tile_codes, *map(device.put, row_terms(self.frame, rounding)))
+            Tile(rows[span], tile_codes, *row_terms(self.frame, rounding))
             for span, tile_codes, rounding in zip(parts, codes, roundings, strict=True)
         ]
 
@@ -106,12 +106,12 @@ class ProductCell:
     def scan_tiles(
         self, formula: Formula, embedding: Embedding, probe: Probe, found: Found
     ) -> Found:
-        place, device, (m, k) = self.place, self.device, found.keys.shape
+        xp, (m, k) = self.place.xp, found.keys.shape
         codes, rounding = self.quantise(probe.points)
-        codes = device.put(with_canaries(codes))
+        codes = self.device.put(with_canaries(codes))
 
         def narrow(values: Array) -> Array:
-            return device.put(place.xp.astype(values, place.xp.float32))[:, None]
+            return xp.astype(values, xp.float32)[:, None]
 
         def passing(scores: Array) -> Array:
             reach = embedding.reach(found.bound, probe.allowance)
@@ -120,11 +120,10 @@ class ProductCell:
         def rank(tile: Tile, query: Array, column: Array) -> Found:
             if query.shape[0] == 0:
                 return found
-            query, column = (place.xp.astype(place.put(a), place.xp.int64) for a in (query, column))
             rows = gather(tile.rows, column)
             return admit(found, query, pair_keys(formula, probe.queries, query, self.X, rows), rows)
 
-        xp, factor = device.xp, narrow(query_factor(self.frame, rounding))
+        factor = narrow(query_factor(self.frame, rounding))
         for tile in self.tiles:
             checkpoint()
             scores = self.product(codes, tile.codes)[:m, : tile.rows.shape[0]] * tile.factor
@@ -136,7 +135,7 @@ class ProductCell:
                 continue
             # The exact keys of the k most promising rows set a limit that few of the rest pass.
             promising = smallest(scores, k)
-            found = rank(tile, device.arange(m * k) // k, xp.reshape(promising, (-1,)))
+            found = rank(tile, self.place.arange(m * k) // k, xp.reshape(promising, (-1,)))
             query, column = nonzero(passing(scores))
             last = gather(promising[:, -1], query)
             score, last_score = scores[query, column], scores[query, last]
@@ -146,8 +145,9 @@ class ProductCell:
 
     def product(self, queries: Array, rows: Array) -> Array:
         """The exact products of two sets of codes, in float64 if float32 was not really used."""
-        products = queries @ rows.T
-        if products.dtype == queries.dtype and float(products[-1, -1]) == CANARY**2:
-            return products
-        wide = widen(self.place.put(queries)) @ widen(self.place.put(rows)).T
-        return self.device.put(namespace(wide).astype(wide, namespace(wide).float32))
+        xp, products = self.place.xp, queries @ rows.T
+        if products.dtype == queries.dtype:
+            products = self.place.put(products)
+            if float(products[-1, -1]) == CANARY**2:
+                return products
+        return xp.astype(widen(self.place.put(queries)) @ widen(self.place.put(rows)).T, xp.float32)

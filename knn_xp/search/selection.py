@@ -14,7 +14,7 @@ def top_columns(lines: Array, k: int, largest: bool) -> Array:
     place, (m, n) = place_of(lines), lines.shape
     xp, floats = place.xp, place.xp.isdtype(lines.dtype, "real floating")
     if m == 0:
-        return xp.argsort(lines, axis=1)[:, :k]
+        return xp.reshape(place.arange(0), (0, k))
     suits_kernel = xp is np and lines.dtype in (np.float32, np.float64)
     compiled = (
         suits_kernel

@@ -158,10 +158,10 @@ def _scan(
     waiting: Shortlist,
 ) -> None:
     m, full = len(job.queries), 2 * found.keys.shape[1] + SPARE
-    for query in range(m):
-        group, slot = divmod(query, QUERIES)
-        query_terms[group, slot] = query_factor(job.limits.frame, rounding_of(job.limits, query))
-        query_terms[group, QUERIES + slot] = limit_for(job.limits, query, found.keys[query, -1])
+    for i in range(m):
+        own = query_terms[i // QUERIES]
+        own[i % QUERIES] = query_factor(job.limits.frame, rounding_of(job.limits, i))
+        own[QUERIES + i % QUERIES] = limit_for(job.limits, i, found.keys[i, -1])
     for panel in range(start, stop):
         last = panel == stop - 1
         for group in range(len(query_panels)):

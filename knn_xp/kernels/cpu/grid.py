@@ -192,7 +192,7 @@ def _paint(
                 _count_cells(problem, scratch, block, count, seats, votes)
             for j in range(top, bottom):
                 for i in range(left, right):
-                    code = (
+                    won = (
                         scratch.panels[0, np.uint64((j - top) * ACROSS + i - left)]
                         if seats
                         else -1.0

@@ -31,9 +31,9 @@ def _place_run(waiting: Any, start: int, stop: int) -> None:
             ranks = where(precedes(keys[i], rows[i], some, their), ranks + 1.0, ranks)
         store(keys, ranks_at, ranks)
         for lane in range(min(STEP, stop - first)):
-            i = np.uint64(first + lane)
+            at = np.uint64(first + lane)
             place = np.uint64(half + start + np.int64(keys[np.uint64(ranks_at + lane)]))
-            keys[place], rows[place] = keys[i], rows[i]
+            keys[place], rows[place] = keys[at], rows[at]
         first += STEP
 
 

@@ -23,7 +23,7 @@ def _partition(
         values[i], order[i] = values[front], order[front]
         values[front], order[front] = value, row
         front += np.uint64(value <= pivot if equal else value < pivot)
-    return np.int64(front)
+    return int(np.int64(front))
 
 
 @shared

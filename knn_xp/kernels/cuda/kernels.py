@@ -138,7 +138,7 @@ class FilterJob(NamedTuple):
 
 
 @shared
-def _limit(job: FilterJob, query: int) -> float:
+def _limit(job: FilterJob, query: int) -> np.float32:
     """The largest score that can still matter. If the canary is wrong, no score is trusted."""
     if job.products[-1, -1] != CANARY * CANARY:
         return np.float32(math.inf)
@@ -146,12 +146,12 @@ def _limit(job: FilterJob, query: int) -> float:
 
 
 @shared
-def _factor(job: FilterJob, query: int) -> float:
+def _factor(job: FilterJob, query: int) -> np.float32:
     return np.float32(query_factor(job.limits.frame, rounding_of(job.limits, query)))
 
 
 @shared
-def _passes(job: FilterJob, query: int, column: int, factor: float, limit: float) -> bool:
+def _passes(job: FilterJob, query: int, column: int, factor: np.float32, limit: np.float32) -> bool:
     score = job.products[query, column] * job.factor[column] * factor + job.offset[column]
     return not score > limit
 
