@@ -1,6 +1,7 @@
 """The public functions. Results stay in the namespace and on the device of the input."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,10 +31,14 @@ def _in_memory(array: Array, name: str, function: str) -> Array:
 
 
 def _check_columns(X: Any, other: Any, name: str) -> None:
-    if is_table(X) and is_table(other) and list(X.columns) != list(other.columns):
+    if not is_table(X):
+        return
+    ours = list(X.columns)
+    labelled = isinstance(getattr(other, "index", None), Iterable) and set(other.index) == set(ours)
+    theirs = list(other.columns if is_table(other) else other.index if labelled else ours)
+    if theirs != ours:
         raise ValueError(
-            f"X and {name} must have the same columns in the same order, got {list(X.columns)} "
-            f"and {list(other.columns)}."
+            f"X and {name} must have the same columns in the same order, got {ours} and {theirs}."
         )
 
 
@@ -133,7 +138,7 @@ def top_k(values: Any, k: int, *, mode: str, axis: int = -1) -> tuple[Array, Arr
         raise TypeError("values must be dense; convert it with values.toarray().")
     array = _in_memory(as_array(values, "values"), "values", "top_k")
     shape, home = tuple(array.shape), place_of(array)
-    if check_count(axis, "axis", -len(shape)) >= len(shape):
+    if not -len(shape) <= check_count(axis, "axis", -64) < len(shape):
         raise ValueError(f"axis={axis} is out of range for values of shape {shape}.")
     if (k := check_count(k, "k")) > shape[axis]:
         raise ValueError(f"k={k} exceeds axis {axis} of values, whose shape is {shape}.")

@@ -15,6 +15,7 @@ from knn_xp.core.arrays import HOST
 from knn_xp.search.index import Index
 from tests import reference
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.xdist_group("dask")
@@ -30,7 +31,11 @@ def client():
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         yield client
 
 
@@ -128,8 +133,10 @@ def test_rows_are_indexed_once_and_never_by_the_client(client, ties, monkeypatch
     model = KNeighborsClassifier().fit(da.from_array(X, ((500, 400, 300), -1)), y)
     fitted = client.run(lambda: Index.built)
     assert Counter(rows for built in fitted.values() for rows in built) == {500: 1, 400: 1, 300: 1}
-    for _ in range(3):
-        model.predict(da.from_array(queries, 10)).compute()
+    # Shards this small are cheap to copy, so only their pins keep them in place.
+    with dask.config.set({"optimization.fuse.active": False}):
+        for _ in range(3):
+            model.predict(da.from_array(queries, 10)).compute()
     assert client.run(lambda: Index.built) == fitted
 
 

@@ -83,6 +83,8 @@ def test_two_tables_must_agree_on_their_columns():
     for function in (knn_xp.kneighbors, knn_xp.pairwise_distances):
         with pytest.raises(ValueError, match="same order"):
             function(table, table[list(COLUMNS)[::-1]])
+        with pytest.raises(ValueError, match="same order"):
+            function(table, table.iloc[0][::-1])
 
 
 @pytest.mark.parametrize(
@@ -198,6 +200,10 @@ def test_a_failed_fit_names_its_cause_and_changes_nothing(data, parameters, caus
             "radius",
         ),
         (lambda xp: KNeighborsRegressor().fit(xp(MATRIX), xp(spoiled(np.nan))), "y contains NaN"),
+        (
+            lambda xp: KNeighborsRegressor().fit(xp(MATRIX), [1e308] * 5).predict(xp(MATRIX)),
+            "overflows",
+        ),
         (lambda xp: knn_xp.set_config(working_memory=0), "working_memory"),
     ],
 )

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import cluster, manifold, neighbors
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.metrics import DistanceMetric
 from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneOut, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -99,6 +100,18 @@ def test_the_same_predictions(data, options):
         assert_allclose(ours.predict_proba(asked), theirs.predict_proba(asked))
         assert_allclose(ours.kneighbors(asked), theirs.kneighbors(asked), atol=1e-12)
     assert ours.score(X, y, X[:, 0]) == theirs.score(X, y, X[:, 0])
+
+
+def test_metric_objects_boolean_metrics_and_trees(data):
+    X, y, queries = data
+    for rows, metric in ((X, DistanceMetric.get_metric("manhattan")), (X > 0.2, "russellrao")):
+        ours, theirs = (
+            m.KNeighborsRegressor(metric=metric, algorithm="brute").fit(rows, y)
+            for m in (knn_xp, neighbors)
+        )
+        assert_allclose(ours.kneighbors(rows)[0], theirs.kneighbors(rows)[0])
+    from_tree = knn_xp.NearestNeighbors().fit(neighbors.KDTree(X))
+    assert_array_equal(from_tree.kneighbors(queries), reference.kneighbors(X, queries, 5))
 
 
 def test_fitted_attributes(data):

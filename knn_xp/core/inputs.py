@@ -12,12 +12,12 @@ from knn_xp.core.arrays import Array, namespace
 
 
 def is_table(data: Any) -> bool:
-    return hasattr(data, "columns") and not isinstance(data, np.ndarray)
+    return not isinstance(data, np.ndarray) and hasattr(data, "columns")
 
 
 def is_lazy(data: Any) -> bool:
     """Whether `data` is a Dask array or data frame."""
-    return hasattr(type(data), "__dask_graph__")
+    return type(data) is not np.ndarray and hasattr(type(data), "__dask_graph__")
 
 
 def _lazy(data: Any) -> Array:

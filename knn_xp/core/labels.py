@@ -115,6 +115,8 @@ def settle(classes: Array, place: Place) -> Array:
 
 def decode(classes: Array, codes: Array) -> Array:
     """The labels for codes: where the codes are, unless only the host can hold them."""
+    if type(codes) is type(classes) is np.ndarray:
+        return classes.take(codes)
     if is_lazy(codes):
         return codes.map_blocks(
             lambda block: decode(classes, block), meta=decode(classes, codes._meta)

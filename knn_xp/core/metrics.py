@@ -1,11 +1,13 @@
 """Turns a metric's name and parameters into its formula, its root and its embedding."""
 
 import math
-from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import DistanceMetric
+from sklearn.metrics.pairwise import PAIRWISE_BOOLEAN_FUNCTIONS, pairwise_distances
+from sklearn.neighbors import VALID_METRICS
 
 from knn_xp.core import embeddings, exact, formulas, moments
 from knn_xp.core.arrays import Array, Place, namespace, to_host
@@ -38,7 +40,7 @@ class Metric(NamedTuple):
     `params` are complete: they give the same metric again without the data.
     """
 
-    name: str | Callable[..., float]
+    name: Any  # a string, a function, or one of scikit-learn's metric objects
     params: dict[str, Any]
     formula: Formula = None
     degree: float = 1.0
@@ -96,6 +98,8 @@ def resolve(metric: Any, p: Any, metric_params: dict[str, Any] | None, X: Array)
     """The metric that a user's arguments mean. Parameters that they leave out come from X."""
     if not (metric_params is None or isinstance(metric_params, dict)):
         raise TypeError(f"metric_params must be a dict or None, got {metric_params!r}.")
+    if isinstance(metric, DistanceMetric):
+        return Metric(metric, {})
     if not (isinstance(metric, str) or callable(metric)):
         raise TypeError(f"metric must be a name or a function, got {metric!r}.")
     params = {name: value for name, value in (metric_params or {}).items() if value is not None}
@@ -120,8 +124,6 @@ def resolve(metric: Any, p: Any, metric_params: dict[str, Any] | None, X: Array)
 
 
 def _general(name: Any, params: dict[str, Any], d: int) -> Metric:
-    from sklearn.neighbors import VALID_METRICS
-
     if name == "pyfunc" and callable(params.get("func")):
         return Metric(params.pop("func"), params)
     if callable(name):
@@ -138,8 +140,10 @@ def _general(name: Any, params: dict[str, Any], d: int) -> Metric:
 
 def general_distances(metric: Metric, queries: Array, X: Array) -> Array:
     """The distance matrix of a metric that has no formula here, by scikit-learn on the host."""
-    from sklearn.metrics import pairwise_distances
-
+    if isinstance(metric.name, DistanceMetric):
+        return metric.name.pairwise(queries, X)
+    if metric.name in PAIRWISE_BOOLEAN_FUNCTIONS:
+        queries, X = queries != 0, X != 0
     return pairwise_distances(queries, X, metric=metric.name, **metric.params)
 
 

@@ -66,6 +66,8 @@ def weigh(near: Neighbours, weights: Weights, output: int = 0) -> Array | None:
             result = xp.where(xp.any(infinite, axis=1, keepdims=True), indicator(infinite), result)
         if scales is not None:
             result = result * scales
+            if not xp.max(result) <= 1e300:
+                raise ValueError("weights times sample or class weights overflow float64.")
     if result is not None and not xp.all(result[:, 0] > 0):
         voiceless = ~xp.any(result > 0, axis=1)
         # Within a radius, a query that has no row with any sample weight is an outlier.
@@ -81,10 +83,13 @@ def weigh(near: Neighbours, weights: Weights, output: int = 0) -> Array | None:
 
 def mean(values: Array, weights: Array | None) -> Array:
     """The weighted mean of (m, k, outputs) values; NaN where nothing has weight."""
+    xp, top = namespace(values), ordered_sum(values if weights is None else values * weights)
+    if not xp.all(xp.isfinite(top)):
+        raise ValueError("A weighted sum of y overflows float64. Rescale y or the weights.")
     if weights is None:
-        return divide(ordered_sum(values), float(values.shape[1]))
+        return divide(top, float(values.shape[1]))
     total = ordered_sum(weights)
-    return divide(ordered_sum(values * weights), namespace(total).where(total > 0, total, math.nan))
+    return divide(top, xp.where(total > 0, total, math.nan))
 
 
 def tally(slots: Array, weights: Array | None, width: int) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import array_api_compat as compat
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.neighbors import BallTree, KDTree
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knn_xp.core import labels
@@ -70,6 +71,8 @@ class NeighborsBase(BaseEstimator):
         if isinstance(X, NeighborsBase):
             check_is_fitted(X)
             X = X._index.home.put(X._index.X)
+        elif isinstance(X, KDTree | BallTree):
+            X = np.asarray(X.data)
         rows, place = Rows.of(X, "X"), self._workplace()
         with using(self.n_jobs):
             metric = metric_for(rows, self.metric, self.p, self.metric_params)
