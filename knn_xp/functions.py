@@ -152,11 +152,9 @@ def top_k(values: Any, k: int, *, mode: str, axis: int = -1) -> tuple[Array, Arr
             home.put(xp.moveaxis(xp.reshape(result, (*moved.shape[:-1], k)), -1, axis))
             for result in (along(lines, columns), columns)
         )
-    return (
-        best
-        if best.dtype == getattr(values, "dtype", best.dtype) or home == HOST
-        else home.xp.astype(best, values.dtype)
-    ), indices
+    if home != HOST and best.dtype != values.dtype:  # Half precision was ranked as float32.
+        best = home.xp.astype(best, values.dtype)
+    return best, indices
 
 
 def seed_from(random_state: Any) -> int:

@@ -60,9 +60,9 @@ MUTANTS = [
     ),
     (
         "the radius leaves out its boundary",
-        "search/index.py",
-        "<= radius",
-        "< radius",
+        "search/radius.py",
+        "<= self.radius",
+        "< self.radius",
         "boundary and core",
     ),
     (

@@ -134,3 +134,15 @@ def sweep(
     if workers < 2 or (workers := min(workers, threads(place))) < 2:
         return through(slice(0, count), found)
     return merge([found, *run(from_bound, spans(count, -(-count // workers)), workers)], k)
+
+
+def other_columns(rows: Array, own: Array) -> Array:
+    """Each query's columns but one: that of its `own` row, or the last if that is not there."""
+    xp = namespace(own)
+    passed = xp.cumulative_sum(xp.astype(rows == own[:, None], xp.int64), axis=1)
+    return place_of(own).arange(rows.shape[1] - 1) + passed[:, :-1]
+
+
+def without_self(found: Found, own: Array) -> Found:
+    columns = other_columns(found.rows, own)
+    return Found(along(found.keys, columns), along(found.rows, columns))

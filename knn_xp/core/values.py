@@ -58,15 +58,7 @@ def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
 def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None = None) -> None:
     """Raise if X holds a value that the metric with this name cannot take."""
     if sparse.issparse(X):
-        if X.nnz and not _in_range(
-            X.data[None, :], "precomputed" if metric == "precomputed" else ""
-        ):
-            entries = X.tocoo()
-            for position in np.flatnonzero(~(np.abs(X.data) < LARGEST) | (X.data < 0)):
-                where = f"row {entries.row[position]}, column {entries.col[position]}"
-                _reject(float(X.data[position]), name, X.shape, where, metric, column=-1)
-        if metric == "cosine":
-            _check_norms(abs(X).max(axis=1).toarray(), name)
+        _check_sparse(X, name, metric)
         return
     place, (n, d) = place_of(X), X.shape
 
@@ -88,9 +80,21 @@ def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None
         )
 
 
+def _check_sparse(X: Any, name: str, metric: Any) -> None:
+    if metric == "haversine":
+        check_values(X.toarray(), name, metric)
+    elif X.nnz and not _in_range(X.data[None, :], metric):
+        entries = X.tocoo()
+        for row, column, value in zip(entries.row, entries.col, entries.data.tolist(), strict=True):
+            _reject(value, name, X.shape, f"row {row}, column {column}", metric, column)
+    if metric in ("cosine", "correlation"):
+        _check_norms(abs(X.astype(np.float64)).max(axis=1).toarray(), name)
+
+
 def _in_range(rows: Array, metric: Any) -> bool:
     xp = namespace(rows)
-    if not xp.isdtype(rows.dtype, "real floating") if xp is not np else rows.dtype.kind != "f":
+    floating = rows.dtype.kind == "f" if xp is np else xp.isdtype(rows.dtype, "real floating")
+    if not floating:
         if metric not in ("precomputed", "haversine"):
             return True
         rows = xp.astype(rows, xp.float32)
@@ -128,7 +132,7 @@ def _reject(value: float, name: str, shape: Any, where: str, metric: Any, column
         raise ValueError(f"{name} holds {value:.3g} {at}, so distances could overflow. Rescale it.")
     if metric == "precomputed" and value < 0:
         raise ValueError(f"Negative values in data passed as distances: {name} has {value} {at}.")
-    if metric == "haversine" and column >= 0 and abs(value) > ANGLES[column]:
+    if metric == "haversine" and abs(value) > ANGLES[column]:
         raise ValueError(
             f"haversine takes (latitude, longitude) in radians, but {name} holds {value} {at}. "
             "Convert degrees with numpy.radians."

@@ -16,7 +16,7 @@ from knn_xp.core.blocks import using
 from knn_xp.core.inputs import check_choice, check_count, is_lazy, is_table
 from knn_xp.core.metrics import Metric, resolve
 from knn_xp.core.neighbours import Finish
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 from knn_xp.search.training import Rows, index_for, metric_for, queries_for
 
 FORMAT_VERSION = 1

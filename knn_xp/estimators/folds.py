@@ -14,7 +14,7 @@ from knn_xp.core import labels, votes
 from knn_xp.core.arrays import HOST, Array, gather, namespace, place_of, to_host
 from knn_xp.core.neighbours import Neighbours
 from knn_xp.estimators.predictors import fetched
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 
 
 class Candidate(NamedTuple):

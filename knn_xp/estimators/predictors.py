@@ -15,7 +15,7 @@ from knn_xp.core.neighbours import Finish
 from knn_xp.estimators import targets
 from knn_xp.estimators.base import NeighborsBase
 from knn_xp.functions import seed_from
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 
 
 def fetched(array: Any) -> Any:

@@ -12,7 +12,7 @@ from knn_xp.core.votes import Weights
 from knn_xp.estimators.predictors import Classifier, Regressor, fetched
 from knn_xp.estimators.searches import RadiusNeighborsMixin
 from knn_xp.estimators.targets import class_counts
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 
 
 def _blockwise(function: Any, array: Array) -> Array:

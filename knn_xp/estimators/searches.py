@@ -13,8 +13,8 @@ from knn_xp.core.blocks import using
 from knn_xp.core.inputs import check_choice, check_count, is_lazy
 from knn_xp.core.neighbours import Finish, distances_and_rows, rows_only
 from knn_xp.estimators.base import NeighborsBase
-from knn_xp.search.index import Queries
-from knn_xp.search.radius import as_objects
+from knn_xp.search.method import Queries
+from knn_xp.search.ragged import as_objects
 from knn_xp.search.training import check_neighbours, check_radius
 
 MODES = ("connectivity", "distance")

@@ -15,7 +15,7 @@ from knn_xp.grid.axes import axis_values, grid_shape
 from knn_xp.grid.compiled import CompiledProver
 from knn_xp.grid.plane import Plane
 from knn_xp.grid.proof import Prover
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 
 __all__ = ["Grid", "prediction_grid"]
 

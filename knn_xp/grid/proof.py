@@ -24,7 +24,7 @@ from knn_xp.core.neighbours import Neighbours
 from knn_xp.core.select import along
 from knn_xp.estimators.searches import KNeighborsMixin
 from knn_xp.grid.plane import Plane
-from knn_xp.search.index import Queries
+from knn_xp.search.method import Queries
 
 SIDES = (64, 16, 4, 1)
 UNPROVED = -1

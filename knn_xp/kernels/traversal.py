@@ -69,6 +69,8 @@ def search_tree(
     waiting, stack = scratch
     leaves, k = len(tree.rows), len(best.keys)
     bound, node, depth, count, scanned = best.keys[k - 1], leaves + home, 0, 0, 0
+    # A bound that was given is probably tight, so its candidates are merged once, at the end.
+    batch = k if bound == math.inf else 2 * k + 8
     # The way home is known, so these tests need not wait for each other as a descent's do.
     for shift in range(tree.depth - 1, -1, -1):
         stack[np.uint64(depth)] = (node >> shift) ^ 1
@@ -82,8 +84,8 @@ def search_tree(
                 depth += add(formula, 0.0, gap) <= bound
             count = scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
             scanned += 1
-        if depth == 0 or count >= (k if bound == math.inf else 2 * k + 8):
-            bound, count = absorb(waiting, count, best.keys, best.rows), 0
+        if depth == 0 or count >= batch:
+            bound, count, batch = absorb(waiting, count, best.keys, best.rows), 0, k
         if depth == 0:
             return scanned
         depth -= 1

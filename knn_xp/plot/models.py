@@ -23,8 +23,8 @@ from knn_xp.plot.points import (
     names_for,
     style,
 )
-from knn_xp.search.index import Queries
 from knn_xp.search.matrices import dense
+from knn_xp.search.method import Queries
 
 # No screen or printer shows more cells than this along an axis, so larger grids are thinned.
 MOST_PIXELS = 4000

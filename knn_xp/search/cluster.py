@@ -3,11 +3,10 @@
 Dask schedules everything. Queries travel to the shards, and only candidates travel back.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 from uuid import uuid4
 
 import dask
@@ -17,108 +16,20 @@ from dask.delayed import Delayed, delayed
 from distributed import futures_of
 
 from knn_xp.core import labels
-from knn_xp.core.arrays import HOST, Array, Place, gather, namespace, place_of, to_host
-from knn_xp.core.blocks import n_jobs_in_force, serial_blas, using
-from knn_xp.core.config import config_context, get_config
-from knn_xp.core.inputs import as_array, is_lazy
+from knn_xp.core.arrays import HOST, Array, Place, gather, place_of, to_host
+from knn_xp.core.blocks import n_jobs_in_force
+from knn_xp.core.config import get_config
+from knn_xp.core.inputs import is_lazy
 from knn_xp.core.metrics import Metric
-from knn_xp.core.neighbours import Finish, Neighbours
-from knn_xp.core.select import MISSING, Found
-from knn_xp.core.values import check_values
-from knn_xp.search.index import Index, Queries, other_columns
-from knn_xp.search.radius import counts_of
+from knn_xp.core.neighbours import Finish
+from knn_xp.core.select import Found
+from knn_xp.search import tasks
+from knn_xp.search.index import Index
+from knn_xp.search.method import Queries
 
 # Queries that are not a Dask array already are sent in chunks of this many.
 QUERY_CHUNK = 2**17
 MERGED_AT_ONCE = 8
-
-
-class Question(NamedTuple):
-    """The k nearest, or if k is None those within `radius`, under the caller's settings."""
-
-    k: int | None
-    radius: float
-    settings: dict[str, Any]
-    n_jobs: int | None
-
-
-@contextmanager
-def _as_task(settings: dict[str, Any], n_jobs: int | None = None) -> Iterator[None]:
-    """Dask gives each task one core, so a task uses one unless the user has asked for more."""
-    with config_context(**settings | {"progress": False}), using(n_jobs or 1), serial_blas:
-        yield
-
-
-def _index_shard(
-    metric: Metric,
-    algorithm: str,
-    settings: dict[str, Any],
-    X: Array,
-    targets: Array,
-    scales: Array,
-) -> Index:
-    with _as_task(settings):
-        X = as_array(X, "X")
-        check_values(X, "A chunk of X", metric.name)
-        return Index(X, metric, algorithm, targets=targets, scales=scales)
-
-
-def _columns(near: Neighbours) -> list[Array]:
-    return [near.keys, near.rows, *(a for a in (near.targets, near.scales) if a is not None)]
-
-
-def _padded(width: int, near: Neighbours) -> list[Array]:
-    """Ragged neighbours at one width. A spare place has the row MISSING and a finite key."""
-    xp, slots = namespace(near.rows), place_of(near.rows).arange(width)
-    inside = slots < near.rows.shape[1]
-    keys, rows, *rest = (xp.take(a, xp.where(inside, slots, 0), axis=1) for a in _columns(near))
-    return [keys, xp.where(inside, rows, MISSING), *rest]
-
-
-def _candidates(question: Question, index: Index, offset: int, queries: Array) -> list[Array]:
-    """One shard's keys, rows numbered in the whole, and those rows' targets and weights."""
-    with _as_task(question.settings, question.n_jobs):
-        queries = as_array(queries, "The queries")
-        check_values(queries, "A chunk of the queries", index.metric.name)
-        asked = Queries(queries, place_of(queries))
-        if question.k is not None:
-            keys, rows, *rest = index.nearest(asked, min(question.k, index.shape[0]), _columns)
-        else:
-            (counts,) = index.within(asked, question.radius, lambda near: [counts_of(near.rows)])
-            keys, rows, *rest = index.within(
-                asked, question.radius, partial(_padded, int(counts.max()) + 1)
-            )
-    return [*Found(keys, rows).shifted(offset), *rest]
-
-
-def _pick(arrays: Sequence[Array], columns: Array) -> list[Array]:
-    lines = place_of(columns).arange(columns.shape[0])[:, None] * arrays[0].shape[1]
-    return [gather(array.reshape(-1, *array.shape[2:]), lines + columns) for array in arrays]
-
-
-def _merge(k: int | None, *parts: list[Array]) -> list[Array]:
-    """The parts come in the order of their rows, so a stable sort breaks ties by row."""
-    xp = namespace(parts[0][0])
-    keys, rows, *_ = arrays = [xp.concat(each, axis=1) for each in zip(*parts, strict=True)]
-    if k is None:
-        keys, k = xp.where(rows == MISSING, xp.nan, keys), int(counts_of(rows).max()) + 2
-    return _pick(arrays, xp.argsort(keys, axis=1, stable=True)[:, :k])
-
-
-def _finish(
-    finish: Finish, metric: Metric, ragged: bool, start: int | None, arrays: list[Array]
-) -> Sequence[Array]:
-    """`start` is the first query's own row, if rows are left out of their own answers."""
-    xp, place = namespace(arrays[0]), place_of(arrays[0])
-    with place.active(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        if start is not None:
-            arrays = _pick(
-                arrays, other_columns(arrays[1], place.arange(start, start + len(arrays[1])))
-            )
-        keys, rows, targets, scales = [*arrays, None, None][:4]
-        if ragged:
-            keys = xp.where(rows == MISSING, 1.0, keys)
-        return finish(Neighbours(keys, rows, metric.root, targets, scales, ragged=ragged))
 
 
 def _blocks(array: Array, sizes: tuple[int, ...]) -> list[Any]:
@@ -187,7 +98,7 @@ class ClusterIndex:
                 "device='cuda'", "Give the array CuPy chunks, with X.map_blocks(cupy.asarray)."
             )
         build = delayed(
-            partial(_index_shard, metric, algorithm, get_config()), name=f"index-{uuid4().hex}"
+            partial(tasks.index_shard, metric, algorithm, get_config()), name=f"index-{uuid4().hex}"
         )
         blocks = zip(*(_blocks(array, _sizes(X)) for array in (X, targets, scales)), strict=True)
         return cls(X, metric, [build(*arrays) for arrays in blocks], _sizes(X), [targets, scales])
@@ -214,8 +125,8 @@ class ClusterIndex:
         own = queries.array is None
         source = self.X if own else queries.array
         width, sizes = None if k is None else k + own, _sizes(source)
-        question = Question(width, radius, get_config(), n_jobs_in_force.get())
-        ask = delayed(partial(_candidates, question), name=f"candidates-{uuid4().hex}")
+        question = tasks.Question(width, radius, get_config(), n_jobs_in_force.get())
+        ask = delayed(partial(tasks.candidates, question), name=f"candidates-{uuid4().hex}")
         chunks, holders = [], _holders(self.shards)
         for block, start in zip(
             _blocks(source, sizes), np.cumsum([0, *sizes]).tolist(), strict=False
@@ -231,13 +142,13 @@ class ClusterIndex:
                 groups = [
                     parts[i : i + MERGED_AT_ONCE] for i in range(0, len(parts), MERGED_AT_ONCE)
                 ]
-                parts = [delayed(_merge)(width, *group) for group in groups]
-            last = partial(_finish, finish, self.metric, k is None, start if own else None)
+                parts = [delayed(tasks.merge)(width, *group) for group in groups]
+            last = partial(tasks.conclude, finish, self.metric, k is None, start if own else None)
             chunks.append(delayed(last, name=f"finish-{uuid4().hex}")(parts[0]))
         # A query with no neighbours shows the results' types, and can raise no error.
         place = place_of(source._meta if is_lazy(source) else source)
         extras = [place.put(sample.repeat(k or 1, axis=1)) for sample in self.samples]
-        examples = _finish(
+        examples = tasks.conclude(
             finish, self.metric, True, None, [*Found.empty(place, 1, k or 1, 1.0), *extras]
         )
         return [

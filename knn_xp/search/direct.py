@@ -1,8 +1,8 @@
 """Computes every key."""
 
-from functools import partial
+import math
 
-from knn_xp.core.arrays import Array, namespace, place_of
+from knn_xp.core.arrays import HOST, Array, namespace, place_of
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula, Mahalanobis
 from knn_xp.core.keys import key_matrix
@@ -33,39 +33,40 @@ class Direct:
         )
 
     def search(self, queries: Array, k: int, bound: float) -> Found:
+        search = {"core": self._on_core, "cpu": self._on_cpu, "cuda": self._on_cuda}[self.engine]
+        return search(widen(queries), k, bound)
+
+    def _on_core(self, queries: Array, k: int, bound: float) -> Found:
         place, (m, d), n = place_of(self.X), queries.shape, self.X.shape[0]
-        queries = widen(queries)
-        if self.engine == "cuda":
-            from knn_xp.kernels.cuda import launch
+        step, entries = n, m * (d if isinstance(self.formula, Mahalanobis) else 1)
+        if m * n * d > 4096:
+            step = fitting(place, 96 * entries + 64 * d, on_host=max(2**16 / entries, k))
+        if step >= n >= k and bound == math.inf:
+            keys = key_matrix(self.formula, queries, self.X)
+            rows = smallest(keys, k)
+            return Found(along(keys, rows), rows)
 
-            return launch.scan_rows(self.formula, queries, self.X, Found.empty(place, m, k, bound))
-        if self.engine == "cpu":
-            from knn_xp.kernels.cpu.direct import scan
-
-            work = (m + 2) * (d + 4)
-            step, workers = max(32, 2**27 // work), work * n >> 22
-        else:
-            scan, workers = _scan_on_core, 1
-            depth = d if isinstance(self.formula, Mahalanobis) else 1
-            step = (
-                n
-                if m * n * d < 4096
-                else fitting(
-                    place,
-                    96 * m * depth + 32 * d * (1 + (m < 400)),
-                    on_host=max(2**16 / m / depth, k),
-                )
+        def scan(found: Found, span: slice) -> Found:
+            return absorb_keys(
+                found, key_matrix(self.formula, queries, self.X[span, :]), span.start
             )
-            if step >= n >= k and bound == float("inf"):
-                keys = key_matrix(self.formula, queries, self.X)
-                rows = smallest(keys, k)
-                return Found(along(keys, rows), rows)
-        scan_span = partial(scan, self.formula, queries)
+
+        return sweep(scan, Found.empty(place, m, k, bound), n, step)
+
+    def _on_cpu(self, queries: Array, k: int, bound: float) -> Found:
+        from knn_xp.kernels.cpu import direct
+
+        def scan(found: Found, span: slice) -> Found:
+            return direct.scan(self.formula, queries, self.X[span, :], span.start, found)
+
+        (m, d), n = queries.shape, self.X.shape[0]
+        work = (m + 2) * (d + 4)
         return sweep(
-            lambda found, span: scan_span(self.X[span, :], span.start, found),
-            Found.empty(place, m, k, bound), n, step, workers,
-        )  # fmt: skip
+            scan, Found.empty(HOST, m, k, bound), n, max(32, 2**27 // work), work * n >> 22
+        )
 
+    def _on_cuda(self, queries: Array, k: int, bound: float) -> Found:
+        from knn_xp.kernels.cuda.launch import scan_rows
 
-def _scan_on_core(formula: Formula, queries: Array, X: Array, first: int, found: Found) -> Found:
-    return absorb_keys(found, key_matrix(formula, queries, X), first)
+        found = Found.empty(place_of(self.X), queries.shape[0], k, bound)
+        return scan_rows(self.formula, queries, self.X, found)

@@ -1,12 +1,19 @@
 """What every search method offers, and how one is run over many queries."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from knn_xp.core.arrays import Array, Place
 from knn_xp.core.blocks import even_size, map_rows, threads
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import Found
+
+
+class Queries(NamedTuple):
+    """A checked matrix, or None for the indexed rows, each left out of its own answer."""
+
+    array: Array
+    origin: Place  # where the results belong
 
 
 class Method(Protocol):

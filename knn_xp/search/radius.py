@@ -1,83 +1,98 @@
 """All the rows within a radius, as a search for the k nearest whose k grows until it has room."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knn_xp.core.arrays import Array, gather, namespace, place_of, to_host
-from knn_xp.core.blocks import spans
-from knn_xp.core.memory import fitting
-from knn_xp.core.neighbours import Neighbours
-from knn_xp.core.select import MISSING, Found
+from knn_xp.core.arrays import HOST, Array, gather, spread_sample
+from knn_xp.core.blocks import even_size, run, spans, threads
+from knn_xp.core.memory import fitting, require_room
+from knn_xp.core.neighbours import Finish
+from knn_xp.core.progress import Progress
+from knn_xp.core.select import MISSING, Found, without_self
+from knn_xp.search.method import Queries
+from knn_xp.search.ragged import as_objects, counts_of, flatten, joined
+
+if TYPE_CHECKING:
+    from knn_xp.search.index import Index
+
+FIRST_WIDTH, SAMPLE = 128, 32
 
 
-def _trimmed(found: Found) -> Found:
-    """Without the columns that no query needs."""
-    xp = namespace(found.rows)
-    width = max(1, int(xp.count_nonzero(xp.min(found.rows, axis=0) != MISSING)))
-    return Found(found.keys[:, :width], found.rows[:, :width])
+class RadiusSearch:
+    def __init__(self, index: "Index", queries: Queries, radius: float) -> None:
+        self.index, self.queries, self.radius = index, queries, radius
+        self.place, self.xp, self.bound = index.place, index.place.xp, index.metric.bound(radius)
 
+    def _groups(self, points: Array, ids: Array, width: int) -> Iterator[tuple[Array, Found]]:
+        """Yield (ids, answers) until each query's answer has ended short of its width."""
+        xp, n = self.xp, self.index.shape[0]
+        width = min(width, n)
+        for span in spans(ids.shape[0], fitting(self.place, 256 * width, on_host=2**21 / width)):
+            some, their = points[span, :], ids[span]
+            found = self.index.method(their.shape[0], width, new=False).search(
+                some, width, self.bound
+            )
+            full = found.rows[:, -1] != MISSING
+            if width == n or not xp.any(full):
+                yield their, found
+                continue
+            done, again = xp.nonzero(~full)[0], xp.nonzero(full)[0]
+            if done.shape[0]:
+                yield gather(their, done), found.of(done)
+            yield from self._groups(gather(some, again), gather(their, again), 4 * width)
 
-def complete_groups(
-    search: Callable[[Array, int], Found], queries: Array, ids: Array, width: int, n: int
-) -> Iterator[tuple[Array, Found]]:
-    """Yield (ids, answers) until every query's answer has ended short of its width, or at n."""
-    xp, width = namespace(ids), min(width, n)
-    for span in spans(ids.shape[0], fitting(place_of(ids), 256 * width, on_host=2**21 / width)):
-        found = search(queries[span, :], width)
-        full = found.rows[:, -1] != MISSING
-        if width == n or not xp.any(full):
-            yield ids[span], _trimmed(found)
-            continue
-        done, again = xp.nonzero(~full)[0], xp.nonzero(full)[0]
-        if done.shape[0]:
-            yield gather(ids[span], done), _trimmed(found.of(done))
-        rest = gather(queries[span, :], again)
-        yield from complete_groups(search, rest, gather(ids[span], again), 4 * width, n)
+    def _settled(self, found: Found, positions: Array) -> Found:
+        """Without the columns that no query needs, a query's own row, or rows beyond the radius."""
+        xp, metric = self.xp, self.index.metric
+        width = max(1, int(xp.count_nonzero(xp.min(found.rows, axis=0) != MISSING)))
+        found = Found(found.keys[:, :width], found.rows[:, :width])
+        if self.queries.array is None:
+            spare = Found.empty(self.place, positions.shape[0], 1, self.bound)
+            found = Found(*(xp.concat(pair, axis=1) for pair in zip(found, spare, strict=True)))
+            found = without_self(found, positions)
+        # Only a key this close to the bound can have a root beyond the radius.
+        safe = metric.bound(self.radius * (1 - 1e-9)) - 1e-299
+        if not xp.any((found.keys > safe) & (found.rows != MISSING)):
+            return found
+        return Found(
+            found.keys, xp.where(metric.root(found.keys) <= self.radius, found.rows, MISSING)
+        )
 
+    def _width(self, source: Array, listed: bool) -> int:
+        """A k that has room for most queries, from a sample. `listed` neighbours must also fit."""
+        if (m := source.shape[0]) < 8 * SAMPLE:
+            return FIRST_WIDTH
+        sample = self.index.clean(spread_sample(source, SAMPLE))
+        groups = self._groups(sample, self.place.arange(SAMPLE), FIRST_WIDTH)
+        counts = np.sort(np.concat([HOST.put(counts_of(found.rows)) for _, found in groups]))
+        if listed:
+            shape = (m, int(counts[SAMPLE // 2]))
+            require_room("The neighbours within this radius", shape, 32, self.queries.origin)
+        return int(counts[-2] * 1.5) + 16
 
-def counts_of(rows: Array) -> Array:
-    """How many neighbours each query has."""
-    xp = namespace(rows)
-    return xp.astype(xp.count_nonzero(rows != MISSING, axis=1), xp.int64)
+    def run(self, finish: Finish, arrange: Callable[..., list[Array]]) -> list[Array]:
+        """`finish` takes groups of queries, and `arrange` puts a block's groups back in order."""
+        index, place, origin = self.index, self.place, self.queries.origin
 
+        def block(span: slice) -> list[Array]:
+            points, groups = index.clean(source[span, :]), []
+            for ids, found in self._groups(points, place.arange(points.shape[0]), width):
+                found = self._settled(found, ids + span.start)
+                near = index.neighbours(found, gather(points, ids), origin, ragged=True)
+                groups.append((ids, finish(near)))
+            progress.advance(points.shape[0])
+            return arrange(groups)
 
-def joined(parts: Sequence[Sequence[Array]]) -> list[Array]:
-    """Each of several results' arrays, end to end."""
-    return [a[0] if len(a) == 1 else namespace(a[0]).concat(a) for a in zip(*parts, strict=True)]
-
-
-def in_order(groups: Sequence[tuple[Array, Sequence[Array]]]) -> list[Array]:
-    """The groups' results, which have a row for each query, in the order of the queries."""
-    ids, *results = joined([(ids, *arrays) for ids, arrays in groups])
-    if len(groups) == 1:
-        return results
-    order = namespace(ids).argsort(ids, stable=True)
-    return [gather(result, place_of(result).put(order)) for result in results]
-
-
-def flatten(near: Neighbours) -> tuple[Array, Array, Array]:
-    """Each query's count, then all the distances and rows end to end."""
-    present = near.rows != MISSING
-    return counts_of(near.rows), near.root(near.keys[present]), near.rows[present]
-
-
-def flat_in_order(groups: Sequence[tuple[Array, Sequence[Array]]]) -> list[Array]:
-    """`in_order` for the results of `flatten`."""
-    ids, counts, *entries = joined([(ids, *arrays) for ids, arrays in groups])
-    if len(groups) == 1:
-        return [counts, *entries]
-    xp = namespace(ids)
-    order = xp.argsort(ids, stable=True)
-    starts, counts = gather(xp.cumulative_sum(counts) - counts, order), gather(counts, order)
-    shifts = xp.repeat(starts - (xp.cumulative_sum(counts) - counts), counts)
-    source = shifts + place_of(ids).arange(shifts.shape[0])
-    return [counts, *(gather(entry, source) for entry in entries)]
-
-
-def as_objects(near: Neighbours) -> list[Array]:
-    """scikit-learn's form on the host: object arrays of each query's distances and rows."""
-    counts, *entries = map(to_host, flatten(near))
-    stops = np.cumsum(counts).tolist()
-    pieces = list(map(slice, [0, *stops], stops))
-    return [np.fromiter(map(flat.__getitem__, pieces), object, len(pieces)) for flat in entries]
+        with place.active(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            source = index.source(self.queries)
+            m, d = source.shape
+            method = index.method(m, min(16, index.shape[0]))
+            width = self._width(source, listed=finish in (flatten, as_objects))
+            workers = max(1, min(threads(place), m // method.least_queries))
+            each = workers * (256 * width + (0 if index.is_sparse else 48 * d) + 2048)
+            most = fitting(place, each, on_host=min(method.most_queries, max(64, 2**20 / width)))
+            with Progress(m, "queries") as progress:
+                blocks = run(block, spans(m, even_size(m, most, workers)), workers)
+            return [origin.put(result) for result in joined(blocks)]

@@ -9,7 +9,8 @@ from knn_xp.core.arrays import HOST, Array, place_of, workplace
 from knn_xp.core.inputs import as_matrix, check_count, is_lazy, is_table
 from knn_xp.core.metrics import Metric, resolve
 from knn_xp.core.values import check_values
-from knn_xp.search.index import Index, Queries
+from knn_xp.search.index import Index
+from knn_xp.search.method import Queries
 
 UNEMBEDDED = (formulas.Hamming, formulas.Jaccard, formulas.PresentSquares)
 
