@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -107,28 +107,36 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> 
             checkpoint()
             results[position] = task(items[position])
 
-    def work(team: _Team) -> None:
-        _team.set(team)
-        try:
-            drain()
-        except CancelledError:
-            pass
-        except BaseException:
-            team.stop.set()
-            raise
-
     if workers <= 1:
         drain()
         return results
-    team = _Team(workers, threading.Event())
-    with serial_blas, ThreadPoolExecutor(workers - 1, "knn_xp") as pool:
+    team, errors = _Team(workers, threading.Event()), []
+
+    def work() -> None:
+        _team.set(team)
         try:
-            helpers = [pool.submit(copy_context().run, work, team) for _ in range(workers - 1)]
-            copy_context().run(work, team)
+            drain()
+        except BaseException as error:
+            errors.append(error)  # The first is the cause, and any others are cancellations.
+            team.stop.set()
+
+    # An executor loses track of a thread whose start is interrupted, and would leave it running.
+    helpers = [
+        threading.Thread(target=copy_context().run, args=(work,)) for _ in range(workers - 1)
+    ]
+    with serial_blas:
+        try:
             for helper in helpers:
-                helper.result()
+                helper.start()
+            copy_context().run(work)
+            for helper in helpers:
+                helper.join()
         finally:
             team.stop.set()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+    if errors:
+        raise errors[0]
     return results
 
 
