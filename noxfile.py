@@ -24,6 +24,7 @@ nox.options.sessions = [
     "bounds",
     "cuda_offline",
     "package",
+    "oldest",
     *(["gpu"] if shutil.which("nvidia-smi") else []),
 ]
 
