@@ -1,7 +1,12 @@
 """Jobs large enough for the planner's own choices: surveys, cells, repeats and threads."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
 
 import knn_xp
 from benchmarks import data
@@ -25,6 +30,28 @@ def test_hard_data(xp, kind, d, monkeypatch):
     expected = reference.kneighbors(X, queries[::30], 7)
     xp.assert_equal(rows[::30, :], expected[1])
     xp.assert_equal(distances[::30, :], expected[0])
+
+
+@settings(max_examples=max(5, settings.default.max_examples // 5))
+@given(
+    st.sampled_from(data.KINDS),
+    st.sampled_from([1, 3, 6, 12, 48, 150]),
+    st.sampled_from([1, 10, 300]),
+    st.sampled_from(["euclidean", "cosine", "manhattan", "chebyshev"]),
+    st.integers(0, 2**16),
+)
+def test_whatever_the_planner_chooses(kind, d, k, metric, seed):
+    """Every query is compared with a plain scan, which the other tests tie to the reference."""
+    X, queries = data.draw(kind, 8200 + seed // 4, d, 520 + seed % 200, np.float32, seed)
+    model, scan = (knn_xp.NearestNeighbors(metric=metric, n_jobs=3).fit(X) for _ in range(2))
+    with knn_xp.config_context(compiled=True):
+        with forced("direct"):
+            distances, rows = scan.kneighbors(queries, k)
+        with mock.patch.object(planner, "SURVEY_WORK", 0):
+            for some in (slice(1), slice(9), slice(None), slice(2), slice(40)):
+                assert_array_equal(
+                    model.kneighbors(queries[some], k), (distances[some], rows[some])
+                )
 
 
 def test_the_survey_finds_structure_only_where_there_is_some():

@@ -210,11 +210,21 @@ def test_rows_that_arrive_from_far_to_near(xp, path):
     assert_neighbours(xp, X, X[-7:] - 0.01, 9)
 
 
-def test_rounding_errors_that_all_point_one_way(xp, path, rng):
+def test_distances_finer_than_the_codes(xp, path, rng):
     """Distances differ by far less than the codes resolve, so only the margin saves them."""
     X = rng.normal(size=(8, 4))[rng.integers(0, 8, 600)] * 100 + rng.normal(size=(600, 4)) / 100
     for metric in ("euclidean", "manhattan", "cosine"):
         assert_neighbours(xp, X, X[:40] + rng.normal(size=(40, 4)) / 100, 5, metric=metric)
+
+
+@pytest.mark.parametrize("spread", [0.05, 0.5, 50])
+def test_rows_on_a_shell_around_the_query(xp, path, rng, spread):
+    """All are as far, to 1e-9. On a small cap the query's rounding matters; on a sphere, theirs."""
+    for query in rng.normal(size=(4, 1, 3)):
+        directions = rng.normal(size=(500, 3)) * spread + rng.normal(size=3)
+        radii = 1 + rng.random((500, 1)) * 1e-9
+        X = query + directions / np.linalg.norm(directions, axis=1, keepdims=True) * radii
+        assert_neighbours(xp, X, query, 20)
 
 
 def test_lowered_precision_changes_nothing(xp, rng):
