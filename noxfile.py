@@ -159,3 +159,5 @@ def bench(session: nox.Session) -> None:
     """The CPU benchmarks, beside every peer. Name groups after `--` to run only those."""
     install(session, "peers", extras="plot,dask")
     session.run("python", "-m", "benchmarks", *session.posargs)
+    if not session.posargs:
+        session.run("python", "-m", "benchmarks.resources")

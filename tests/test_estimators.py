@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits, load_iris
 from sklearn.model_selection import GridSearchCV
@@ -192,14 +193,15 @@ def test_queries_from_elsewhere_are_refused(xp):
         model.predict(IRIS.data)
 
 
-def test_a_search_with_device_rows_and_host_labels_gives_real_scores(xp):
+@pytest.mark.parametrize("dispatch", [False, True])
+def test_a_search_with_device_rows_and_host_labels_gives_real_scores(xp, dispatch):
     if xp.library == "array_api_strict":
         pytest.skip("scikit-learn cannot split these arrays")
     X, grid = xp.storable(IRIS.data), {"n_neighbors": [1, 9]}
-    there, here = (
-        GridSearchCV(KNeighborsClassifier(), grid, error_score="raise").fit(rows, IRIS.target)
-        for rows in (xp(X), X)
-    )
+    search = GridSearchCV(KNeighborsClassifier(), grid, error_score="raise")
+    here = sklearn.clone(search).fit(X, IRIS.target)
+    with sklearn.config_context(array_api_dispatch=dispatch):
+        there = search.fit(xp(X), IRIS.target)
     assert_array_equal(there.cv_results_["mean_test_score"], here.cv_results_["mean_test_score"])
 
 
