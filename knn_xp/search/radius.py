@@ -63,7 +63,7 @@ class RadiusSearch:
     def _width(self, source: Array, listed: bool) -> int:
         """A k that has room for most queries, from a sample. `listed` neighbours must also fit."""
         if (m := source.shape[0]) < 8 * SAMPLE:
-            return FIRST_WIDTH
+            return max(FIRST_WIDTH, 2**14 // m)
         sample = self.index.clean(spread_sample(source, SAMPLE))
         groups = self._groups(sample, self.place.arange(SAMPLE), FIRST_WIDTH)
         counts = np.sort(np.concat([HOST.put(counts_of(found.rows)) for _, found in groups]))
