@@ -31,7 +31,7 @@ def on_core(method: str, job: Job) -> float:
     if method == "tree":
         return 1500 * m * (k + 2 ** min(d, 10)) + 300 * n * first
     if method == "filter":
-        return (m + 200 * first) * n * (1 + d / 50) + 20 * m * k * (d + 100)
+        return (m + 10 + 200 * first) * n * (1 + d / 50) + 20 * m * k * (d + 100)
     return (m + 4) * n * (d + 4) + 4000 * d + 60 * m * min(n, 16 * k)
 
 

@@ -37,7 +37,9 @@ def engine_for(place: Place, kernels: tuple[object, ...], seconds: float) -> Eng
         return engine
     loaded = engine in _loaded
     _seconds_on_core[engine, kernels] += seconds + CALL * loaded
-    if _seconds_on_core[engine, kernels] < (ANOTHER_KERNEL if loaded else FIRST_KERNEL):
+    if _seconds_on_core[engine, kernels] < ANOTHER_KERNEL:
+        return "core"
+    if not loaded and sum(list(_seconds_on_core.values())) < FIRST_KERNEL:
         return "core"
     _loaded.add(engine)
     return engine

@@ -159,7 +159,9 @@ class Index:
     ) -> Neighbours:
         """Checked answers, with their rows' targets and weights."""
         check_keys(self.metric, found, queries, self.X)
-        rows = self.place.xp.where(found.rows == MISSING, 0, found.rows) if ragged else found.rows
+        rows = found.rows
+        if ragged and self.targets is not None:
+            rows = self.place.xp.where(rows == MISSING, 0, rows)
         targets, scales = (
             None if a is None else gather(a, rows) for a in (self.targets, self.scales)
         )

@@ -52,5 +52,6 @@ def as_objects(near: Neighbours) -> list[Array]:
     """scikit-learn's form on the host: object arrays of each query's distances and rows."""
     counts, *entries = map(to_host, flatten(near))
     stops = np.cumsum(counts).tolist()
-    pieces = list(map(slice, [0, *stops], stops))
-    return [np.fromiter(map(flat.__getitem__, pieces), object, len(pieces)) for flat in entries]
+    # The slices are never all alive, since that many would set off the garbage collector.
+    pieces = (map(flat.__getitem__, map(slice, [0, *stops], stops)) for flat in entries)
+    return [np.fromiter(arrays, object, len(stops)) for arrays in pieces]
