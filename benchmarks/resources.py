@@ -127,6 +127,7 @@ def interruption() -> None:
         lambda share: knn_xp.prediction_grid(model, shape=(int(20_000 * share),) * 2),
     ]
     delays = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start deaf to it.
     for call in calls:
         call(0.02)
         threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()

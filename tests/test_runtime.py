@@ -86,6 +86,7 @@ def test_a_forked_child_gets_the_same_answer():
 def test_a_call_that_is_cut_short_leaves_no_threads_and_a_usable_model(failure):
     X, y = gaussian_classes(2000, random_state=0)
     calls = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start deaf to it.
 
     def weights(distances):
         calls.append(None)
