@@ -1,5 +1,6 @@
 """Start-up, threads, processes, the compiler's cache, memory, progress and saved models."""
 
+import itertools
 import os
 import pickle
 import shutil
@@ -85,12 +86,11 @@ def test_a_forked_child_gets_the_same_answer():
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, RuntimeError])
 def test_a_call_that_is_cut_short_leaves_no_threads_and_a_usable_model(failure):
     X, y = gaussian_classes(2000, random_state=0)
-    calls = []
+    calls = itertools.count(1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start deaf to it.
 
     def weights(distances):
-        calls.append(None)
-        if len(calls) == 3:
+        if next(calls) == 3:
             if failure is RuntimeError:
                 raise RuntimeError
             os.kill(os.getpid(), signal.SIGINT)
@@ -103,7 +103,7 @@ def test_a_call_that_is_cut_short_leaves_no_threads_and_a_usable_model(failure):
     with knn_xp.config_context(working_memory=1), pytest.raises(failure):
         model.predict(np.tile(X, (100, 1)))
     assert threading.active_count() == threads
-    assert len(calls) < 500  # Of well over 1,000 blocks.
+    assert next(calls) < 500  # Of well over 1,000 blocks.
     assert_array_equal(
         model.predict(X), KNeighborsClassifier(weights=lambda d: d + 1).fit(X, y).predict(X)
     )

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -133,11 +134,18 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> 
                 helper.join()
         finally:
             team.stop.set()
-            for helper in filter(threading.Thread.is_alive, helpers):
-                helper.join()
+            _outlast(helpers)
     if errors:
         raise errors[0]
     return results
+
+
+def _outlast(helpers: list[threading.Thread]) -> None:
+    """Wait for threads to end. `join` cannot, once Ctrl-C has cut short it or their start."""
+    patience = time.monotonic() + 1  # For a thread that may never begin.
+    for helper in helpers:
+        while helper in threading.enumerate() and (helper.ident or time.monotonic() < patience):
+            time.sleep(0.001)
 
 
 def spans(count: int, size: int) -> list[slice]:
