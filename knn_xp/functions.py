@@ -19,7 +19,14 @@ from knn_xp.core.neighbours import Neighbours, distances_and_rows
 from knn_xp.core.select import along
 from knn_xp.search.pairwise import distance_matrix
 from knn_xp.search.selection import top_columns
-from knn_xp.search.training import Rows, check_neighbours, index_for, metric_for, queries_for
+from knn_xp.search.training import (
+    Rows,
+    check_neighbours,
+    index_for,
+    metric_for,
+    prepare,
+    queries_for,
+)
 
 
 def _in_memory(array: Array, name: str, function: str) -> Array:
@@ -115,7 +122,7 @@ def kneighbors(
     _check_columns(X, queries, "queries")
     rows = Rows.of(X, "X")
     k = check_neighbours(n_neighbors, rows.array.shape[0], queries is None)
-    index = index_for(rows.array, metric_for(rows, metric, p, metric_params))
+    index = index_for(**prepare(rows, metric, p, metric_params, copy=False))
     asked = queries_for(index, queries, "queries", "kneighbors", point=True)
     distances, indices = index.nearest(asked, k, distances_and_rows)
     return (

@@ -6,10 +6,10 @@ from unittest import mock
 from knn_xp.core import formulas, sketch
 from knn_xp.core.embeddings import robust_centre
 from knn_xp.core.exact import widen
-from knn_xp.search.costs import COARSE, FILTERED
+from knn_xp.search.costs import COARSE, FILTERED, ROUGH
 from knn_xp.search.planner import Planner
 
-PATHS = ("direct", "tree", "filter", "axes", "cells")
+PATHS = ("direct", "rough", "tree", "filter", "axes", "cells")
 
 
 @contextmanager
@@ -18,7 +18,9 @@ def forced(path):
 
     def choose(planner, job):
         formula, engine = planner.formula, planner.engine(path, job)
-        if path == "direct":
+        if path == "rough" and isinstance(formula, ROUGH) and job.d >= 8:
+            return "rough", engine
+        if path in ("direct", "rough"):
             return "direct", engine
         if path == "tree" and isinstance(formula, formulas.MINKOWSKI):
             return "tree", engine

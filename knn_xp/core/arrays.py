@@ -14,11 +14,27 @@ from knn_xp.core.config import setting
 
 Array: TypeAlias = Any
 _NUMPY = (np.ndarray, np.generic)
+_namespaces: dict[type, Any] = {}
+_ANYWHERE = nullcontext()
 
 
 def namespace(array: Array) -> Any:
     """The Array API namespace of `array`. NumPy conforms as it is, and is quicker unwrapped."""
-    return np if isinstance(array, _NUMPY) else compat.array_namespace(array)
+    if isinstance(array, _NUMPY):
+        return np
+    if (kind := type(array)) not in _namespaces:
+        _namespaces[kind] = compat.array_namespace(array)
+    return _namespaces[kind]
+
+
+@cache
+def _library(xp: Any) -> str:
+    return xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
+
+@cache
+def _dtypes(xp: Any, device: Any) -> dict[str, Any]:
+    return xp.__array_namespace_info__().dtypes(device=device)
 
 
 class Place(NamedTuple):
@@ -32,18 +48,20 @@ class Place(NamedTuple):
 
     @property
     def library(self) -> str:
-        return self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+        return _library(self.xp)
 
     def holds(self, dtype: str) -> bool:
         """Whether the device has the dtype with this name."""
-        return self.xp is np or dtype in self.xp.__array_namespace_info__().dtypes(
-            device=self.device
-        )
+        if self.xp is np or self.library == "cupy":
+            return True
+        if self.library == "jax":  # A setting decides, and it can change.
+            return import_module("jax").dtypes.canonicalize_dtype(dtype) == dtype
+        return dtype in _dtypes(self.xp, self.device)
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which work runs on this device. Only CuPy goes by a current one."""
         if self.xp is np or self.library != "cupy":
-            return nullcontext()
+            return _ANYWHERE
         return self.xp.cuda.Device(self.device.id)
 
     def arange(self, *bounds: int) -> Array:
@@ -52,15 +70,18 @@ class Place(NamedTuple):
     def full(self, shape: tuple[int, ...], value: float) -> Array:
         """An array of `value`: float64 for a float, int64 for an int."""
         dtype = self.xp.float64 if isinstance(value, float) else self.xp.int64
+        if self.xp is np:  # Three times as quick for a small array.
+            array = np.empty(shape, dtype)
+            array.fill(value)
+            return array
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
     def put(self, array: Array) -> Array:
         """`array` here, as a view if possible, and narrowed if the device lacks its dtype."""
-        source = HOST if type(array) is np.ndarray else place_of(array)
-        if source == self:
-            return array
         if self.xp is np:
-            return to_host(array)
+            return array if isinstance(array, _NUMPY) else to_host(array)
+        if (source := place_of(array)) == self:
+            return array
         for wide, narrow in (("float64", "float32"), ("int64", "int32")):
             if array.dtype == getattr(source.xp, wide) and not self.holds(wide):
                 array = source.xp.astype(array, getattr(source.xp, narrow))
@@ -68,9 +89,11 @@ class Place(NamedTuple):
             return compat.to_device(array, self.device)
         if source.cuda_index is not None and source.cuda_index == self.cuda_index:
             return self.xp.from_dlpack(array)
-        host = np.require(
-            to_host(array), requirements=["C", "W" if self.library == "torch" else "C"]
-        )
+        host = np.asarray(to_host(array), order="C")
+        if self.library == "jax":  # Its `asarray` takes four times as long.
+            return import_module("jax").device_put(host, self.device)
+        if self.library == "torch" and not host.flags.writeable:
+            host = host.copy()
         return self.xp.asarray(host, device=self.device)
 
     @property
@@ -94,10 +117,15 @@ class Place(NamedTuple):
 HOST = Place(np, "cpu")
 
 
+def is_sparse(array: Any) -> bool:
+    """Whether `array` is SciPy's. Its own test is slow for the commonest case."""
+    return type(array) is not np.ndarray and issparse(array)
+
+
 def place_of(array: Array) -> Place:
     if isinstance(array, _NUMPY) or issparse(array):
         return HOST
-    return Place(compat.array_namespace(array), compat.device(array))
+    return Place(namespace(array), compat.device(array))
 
 
 def place_in(xp: Any, device: Any = None) -> Place:
@@ -148,7 +176,7 @@ def to_host(array: Array) -> Array:
         return array.get()
     if compat.is_torch_array(array):
         return array.numpy(force=True)
-    if compat.is_jax_array(array) or isinstance(array, np.generic):
+    if isinstance(array, np.generic) or compat.is_jax_array(array):
         return np.asarray(array)
     default = namespace(array).__array_namespace_info__().default_device()
     return np.from_dlpack(compat.to_device(array, default))

@@ -32,6 +32,7 @@ class _Team(NamedTuple):
 _team: ContextVar[_Team | None] = ContextVar("knn_xp_team", default=None)
 n_jobs_in_force: ContextVar[int | None] = ContextVar("knn_xp_n_jobs", default=None)
 _cores = cache(joblib.cpu_count)
+_AS_IT_IS = nullcontext()
 
 
 @cache
@@ -54,7 +55,7 @@ def threads(place: Place, *, shared: bool = False) -> int:
 
 def using(n_jobs: int | None) -> AbstractContextManager[None]:
     """Apply an estimator's `n_jobs` to the calls within."""
-    return nullcontext() if n_jobs is None else _in_force(n_jobs)
+    return _AS_IT_IS if n_jobs is None else _in_force(n_jobs)
 
 
 @contextmanager

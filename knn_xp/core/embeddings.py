@@ -32,7 +32,7 @@ def robust_centre(sample: Array) -> Array:
     return widen(namespace(sample).sort(sample, axis=0, stable=False)[sample.shape[0] // 2, :])
 
 
-def _unchanged(rows: Array) -> Array:
+def unchanged(rows: Array) -> Array:
     return rows
 
 
@@ -43,7 +43,7 @@ class Embedding(NamedTuple):
     If `tight`, the same holds from below, so k rows that are near bound the k-th key.
     """
 
-    transform: Callable[[Array], Array] = _unchanged
+    transform: Callable[[Array], Array] = unchanged
     p: float = 2.0
     factor: float = 1.0
     drift: float = 0.0
@@ -72,19 +72,20 @@ def cancellation(features: int) -> float:
     return math.sqrt(features + 4) * 2.0**-24
 
 
-def _normalise(rows: Array) -> Array:
+def normalise(rows: Array) -> Array:
+    """Each row at length 1, or at the origin if it is zero."""
     points = widen(rows)
     size = lengths(points)
     return points * (1 / namespace(points).where(size > 0, size, 1.0))[:, None]
 
 
 def _centre_and_normalise(rows: Array) -> Array:
-    return _normalise(centred(widen(rows).T).T)
+    return normalise(centred(widen(rows).T).T)
 
 
 def on_sphere(features: int, *, centre: bool = False) -> Embedding:
     """Cosine or correlation. A zero row stays at the origin, nearer than its key of 1 says."""
-    transform = _centre_and_normalise if centre else _normalise
+    transform = _centre_and_normalise if centre else normalise
     return Embedding(transform, factor=2.0, slack=cancellation(features), tight=False)
 
 

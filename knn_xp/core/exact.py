@@ -49,6 +49,8 @@ def divide(a: Array, b: Array) -> Array:
 
 def sqrt(a: Array) -> Array:
     """A correctly rounded root. PyTorch's own is not, on the CPU."""
+    if type(a) is np.ndarray:
+        return np.sqrt(a)
     place = place_of(a)
     if place.library == "torch" and place.shares_host_memory:
         return place.xp.asarray(np.sqrt(a.numpy()))

@@ -8,7 +8,7 @@ import array_api_compat as compat
 import numpy as np
 from scipy import sparse
 
-from knn_xp.core.arrays import Array, namespace
+from knn_xp.core.arrays import Array, is_sparse, namespace
 
 
 def is_table(data: Any) -> bool:
@@ -42,6 +42,8 @@ def as_array(data: Any, name: str) -> Array:
         return data
     if is_lazy(data):
         return _lazy(data)
+    if is_table(data):
+        return _from_table(data, name)
     if is_foreign(data):
         return _from_library(data, name)
     if np.ma.is_masked(data):
@@ -50,10 +52,13 @@ def as_array(data: Any, name: str) -> Array:
         return data
     if type(data).__module__.startswith("cupyx"):
         raise TypeError(f"{name} is a sparse matrix on the GPU; pass {name}.get(), or a dense one.")
-    if is_table(data) and not all(_is_plain_number(dtype) for dtype in set(data.dtypes)):
-        columns = [_numbers(data[c], f"Column {c!r} of {name}") for c in data.columns]
-        return np.stack(columns, axis=1)
     return _numbers(data, name)
+
+
+def _from_table(table: Any, name: str) -> Array:
+    if all(map(_is_plain_number, set(table.dtypes))):
+        return _numbers(table.to_numpy(), name)
+    return np.stack([_numbers(table[c], f"Column {c!r} of {name}") for c in table.columns], axis=1)
 
 
 def _is_plain_number(dtype: Any) -> bool:
@@ -70,9 +75,9 @@ def _require_real(real: bool, name: str) -> None:
 def _from_library(array: Array, name: str) -> Array:
     xp = namespace(array)
     array = array.detach() if compat.is_torch_array(array) else array
-    _require_real(not xp.isdtype(array.dtype, "complex floating"), name)
-    if xp.isdtype(array.dtype, ("integral", "bool")) or array.dtype in (xp.float32, xp.float64):
+    if array.dtype in (xp.float32, xp.float64) or xp.isdtype(array.dtype, ("integral", "bool")):
         return array
+    _require_real(not xp.isdtype(array.dtype, "complex floating"), name)
     return xp.astype(array, xp.float32)
 
 
@@ -118,11 +123,11 @@ def as_matrix(data: Any, name: str, *, point: bool = False) -> Array:
         raise ValueError(
             f"{name} has 0 {empty} (shape={tuple(X.shape)}) while a minimum of 1 is required."
         )
-    return X.tocsr() if sparse.issparse(X) else X
+    return X.tocsr() if is_sparse(X) else X
 
 
 def check_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{name} must be an integer, got {value!r}.")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}.")

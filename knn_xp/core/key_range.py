@@ -46,7 +46,7 @@ def check_matrix(metric: Metric, keys: Array, queries: Array, X: Array) -> None:
 
 def _risks(metric: Metric, queries: Array, X: Array) -> tuple[bool, bool]:
     """Whether keys can overflow, and whether they can vanish, given the checks on input."""
-    if isinstance(metric.formula, formulas.Squares | formulas.PresentSquares):
+    if isinstance(metric.formula, (formulas.Squares, formulas.PresentSquares)):
         return False, not X.dtype == queries.dtype == place_of(queries).xp.float32
     return (isinstance(metric.formula, _UNBOUNDED),) * 2
 

@@ -1,6 +1,7 @@
 """Turns a metric's name and parameters into its formula, its root and its embedding."""
 
 import math
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -82,6 +83,7 @@ class Metric(NamedTuple):
         return None
 
 
+@lru_cache(typed=True)
 def minkowski(p: float) -> Metric:
     """The unweighted Minkowski metric, under its own name where it has one."""
     if p == 1:
@@ -158,7 +160,7 @@ def _parameter(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 
 def _minkowski_family(name: str, p: Any, w: Any, d: int) -> Metric:
     p = EXPONENTS.get(name, p)
-    if not (isinstance(p, Real) and float(p) > 0):
+    if not (isinstance(p, (int, float, Real)) and float(p) > 0):
         raise ValueError(f"p must be a positive number, got {p!r}.")
     metric = minkowski(float(p))
     if name == "sqeuclidean":

@@ -35,7 +35,7 @@ Finish: TypeAlias = Callable[[Neighbours], Sequence[Array]]
 
 
 def distances_and_rows(near: Neighbours) -> tuple[Array, Array]:
-    return near.distances, near.rows
+    return near.root(near.keys), near.rows
 
 
 def rows_only(near: Neighbours) -> tuple[Array]:

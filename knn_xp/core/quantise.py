@@ -72,9 +72,7 @@ def frame_of(rows: Rounding) -> Frame:
 
 def row_terms(frame: Frame, rows: Rounding) -> tuple[Array, Array]:
     """Each row's (factor, offset): score = product * factor * query_factor + offset."""
-    xp = namespace(rows.scale)
-    offset = rows.square * frame.unit * frame.unit
-    return xp.astype(rows.scale * frame.unit, xp.float32), xp.astype(offset, xp.float32)
+    return rows.scale * frame.unit, rows.square * frame.unit * frame.unit
 
 
 def query_factor(frame: Frame, query: Rounding) -> Array:

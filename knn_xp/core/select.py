@@ -100,6 +100,10 @@ def admit(found: Found, query: Array, keys: Array, rows: Array) -> Found:
 def best_columns(found: Found, k: int) -> Array:
     """The columns of the k best entries of unsorted answers."""
     xp = namespace(found.keys)
+    order = xp.argsort(found.keys, axis=1, stable=True)[:, : min(k + 1, found.keys.shape[1])]
+    keys = along(found.keys, order)
+    if not xp.any(keys[:, 1:] == keys[:, :-1]):  # Sorted runs merge quickly, but rows do not.
+        return order[:, : min(k, order.shape[1])]
     order = xp.argsort(found.rows, axis=1, stable=True)
     return along(order, xp.argsort(along(found.keys, order), axis=1, stable=True)[:, :k])
 
@@ -119,6 +123,8 @@ def sweep(
 
     Up to `workers` threads that a block of few queries leaves idle each take a share of it.
     """
+    if count <= step and workers < 2:
+        return scan(found, slice(0, count))
     place, k = place_of(found.keys), found.keys.shape[1]
 
     def through(share: slice, found: Found) -> Found:

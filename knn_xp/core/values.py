@@ -1,53 +1,65 @@
 """Checks that coordinates suit their metric, and puts rows in the form that searches read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from knn_xp.core.arrays import Array, Place, namespace, place_of, to_host
-from knn_xp.core.blocks import run, serial_blas, spans, threads
+from knn_xp.core.arrays import Array, Place, is_sparse, namespace, place_of, to_host
+from knn_xp.core.blocks import even_size, run, spans, threads
 from knn_xp.core.memory import fitting
 
 # Up to here no sum of squares overflows, with room to spare for the filter's bounds.
 LARGEST = 1e140
 # Latitudes and longitudes in radians, with room for their rounding to float32.
 ANGLES = (math.pi / 2 + 1e-6, 2 * math.pi + 1e-6)
+SMALL = 2**13
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 def storage_dtype(X: Array) -> Any:
     """float32 if it holds every value of X's dtype, and otherwise float64."""
     if isinstance(X, np.ndarray):
-        return np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+        narrow = X.dtype.itemsize <= (4 if X.dtype.kind == "f" else 2)
+        return np.float32 if narrow else np.float64
     xp = namespace(X)
-    narrow = (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16)
-    return xp.float32 if X.dtype in narrow else xp.float64
+    small = (xp.float32, xp.bool, xp.int8, xp.uint8, xp.int16)
+    return xp.float32 if X.dtype in small else xp.float64
+
+
+def _is_clean(X: Array) -> bool:
+    return type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.c_contiguous and X.flags.aligned
+
+
+def _in_blocks(task: Callable[[slice], None], X: Array) -> None:
+    """Do one pass of little arithmetic over the rows of X."""
+    n, d = X.shape
+    if n * d <= SMALL:
+        task(slice(0, n))
+        return
+    place = place_of(X)
+    workers = threads(place) if n * d > 2**20 else 1
+    most = fitting(place, 16 * d * workers, on_host=2**20 / d)
+    run(task, spans(n, even_size(n, most, workers)), workers)
 
 
 def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
     """X in `place` as C-ordered float32 or float64 rows, or as a canonical float64 CSR matrix."""
-    plain = type(X) is np.ndarray and place.xp is np and X.dtype in _FLOATS and X.flags.c_contiguous
-    if plain and X.flags.aligned and (not copy or X.size < 2**18):
-        return X.copy() if copy else X
+    if not copy and place.xp is np and _is_clean(X):
+        return X
     if sparse.issparse(X):
         X = sparse.csr_array(X, dtype=np.float64, copy=copy or not X.has_canonical_format)
         X.sum_duplicates()
         return X
     if isinstance(X, np.ndarray):
-        dtype, (n, d) = storage_dtype(X), X.shape
-        copy = copy and place.xp is np
-        if copy or X.dtype != dtype or not (X.flags.c_contiguous and X.flags.aligned):
-            source, X = X, np.empty((n, d), dtype)
-            blocks = spans(n, max(1, 2**19 // d))
-            run(
-                lambda span: np.copyto(X[span], source[span]),
-                blocks,
-                threads(place) if n * d > 2**20 else 1,
-            )
-        return place.put(np.asarray(X))
+        source, X = X, np.asarray(X)
+        if (copy and place.xp is np) or not _is_clean(X):
+            X = np.empty(X.shape, storage_dtype(X))
+            _in_blocks(lambda span: np.copyto(X[span], source[span]), X)
+        return place.put(X)
     X, xp = place.put(X), place.xp
     if xp is np:
         return clean(X, place, copy=copy)
@@ -57,27 +69,47 @@ def clean(X: Array, place: Place, *, copy: bool = False) -> Array:
 
 def check_values(X: Array, name: str, metric: Any, columns: Sequence[Any] | None = None) -> None:
     """Raise if X holds a value that the metric with this name cannot take."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         _check_sparse(X, name, metric)
-        return
-    place, (n, d) = place_of(X), X.shape
+    else:
+        _in_blocks(partial(_check_span, X, name, metric, columns), X)
+
+
+def clean_and_check(
+    X: Array, name: str, metric: Any, columns: Sequence[Any] | None, *, copy: bool
+) -> Array:
+    """`clean` and `check_values` for a NumPy array, which they read from memory only once."""
+    rows = X if _is_clean(X) and not copy else np.empty(X.shape, storage_dtype(X))
 
     def block(span: slice) -> None:
-        rows = X[span, :]
-        if not _in_range(rows, metric):
-            _find_fault(to_host(rows), span.start, name, X.shape, metric, columns)
-        if metric in ("cosine", "correlation") and rows.dtype == place.xp.float64:
-            _check_norms(place.xp.max(place.xp.abs(rows), axis=1), name)
+        if rows is not X:
+            rows[span] = X[span]
+        _check_span(rows, name, metric, columns, span)
 
-    if n * d <= 2**13:
-        block(slice(0, n))
-        return
-    with serial_blas:
-        run(
-            block,
-            spans(n, fitting(place, 16 * d, on_host=2**19 / d)),
-            threads(place) if n * d > 2**21 else 1,
-        )
+    _in_blocks(block, rows)
+    return rows
+
+
+def _check_span(
+    X: Array, name: str, metric: Any, columns: Sequence[Any] | None, span: slice
+) -> None:
+    rows = X[span, :]
+    if not _in_range(rows, metric):
+        _find_fault(to_host(rows), span.start, name, X.shape, metric, columns)
+    if metric in ("cosine", "correlation") and rows.dtype == (xp := namespace(rows)).float64:
+        with np.errstate(under="ignore"):
+            squares = xp.vecdot(rows, rows)
+        if not 1e-80 < float(xp.min(squares)) <= float(xp.max(squares)) < 1e130:
+            _check_norms(xp.max(xp.abs(rows), axis=1), name)
+
+
+def _sum_of_squares(flat: Array) -> Array:
+    """By BLAS, in pieces too short to wake its threads."""
+    if flat.size <= SMALL:
+        return np.vdot(flat, flat)
+    pieces = flat[flat.size % SMALL :].reshape(-1, SMALL)
+    with np.errstate(all="ignore"):
+        return np.vecdot(pieces, pieces).sum() + _sum_of_squares(flat[: flat.size % SMALL])
 
 
 def _check_sparse(X: Any, name: str, metric: Any) -> None:
@@ -102,10 +134,9 @@ def _in_range(rows: Array, metric: Any) -> bool:
         rows = xp.where(xp.isnan(rows), 0.0, rows)
     if metric == "haversine":
         return all(float(xp.max(xp.abs(rows[:, j]))) <= ANGLES[j] for j in (0, 1))
-    if xp is np and metric != "precomputed" and rows.dtype in _FLOATS and rows.flags.forc:
-        flat = rows.ravel("K")
-        if np.vdot(flat, flat) < 1e38:  # One pass settles the usual case. It is false for NaN.
-            return True
+    flat = xp is np and metric != "precomputed" and rows.dtype in _FLOATS and rows.flags.forc
+    if flat and _sum_of_squares(rows.ravel("K")) < 1e38:  # The usual case, and false for NaN.
+        return True
     low, high = (rows.min(), rows.max()) if xp is np else (xp.min(rows), xp.max(rows))
     return float(low) >= (0 if metric == "precomputed" else -LARGEST) and float(high) <= LARGEST
 

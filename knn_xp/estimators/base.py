@@ -17,7 +17,7 @@ from knn_xp.core.inputs import check_choice, check_count, is_lazy, is_table
 from knn_xp.core.metrics import Metric, resolve
 from knn_xp.core.neighbours import Finish
 from knn_xp.search.method import Queries
-from knn_xp.search.training import Rows, index_for, metric_for, queries_for
+from knn_xp.search.training import Rows, index_for, prepare, queries_for
 
 FORMAT_VERSION = 1
 
@@ -45,11 +45,10 @@ class NeighborsBase(BaseEstimator):
         check_count(self.leaf_size, "leaf_size")
         if self.n_jobs is not None and check_count(self.n_jobs, "n_jobs", -(2**31)) == 0:
             raise ValueError("n_jobs cannot be 0; use None or -1 for every core.")
-        if not isinstance(self.copy, bool | np.bool_):
+        if not isinstance(self.copy, (bool, np.bool_)):
             raise TypeError(f"copy must be True or False, got {self.copy!r}.")
-        card = str(self.device).removeprefix("cuda:")
         if self.device not in (None, "cpu", "cuda") and not (
-            isinstance(self.device, str) and card.isdigit()
+            isinstance(self.device, str) and self.device.removeprefix("cuda:").isdigit()
         ):
             raise ValueError(
                 f"device must be None, 'cpu', 'cuda' or such as 'cuda:1', got {self.device!r}."
@@ -71,18 +70,21 @@ class NeighborsBase(BaseEstimator):
         if isinstance(X, NeighborsBase):
             check_is_fitted(X)
             X = X._index.home.put(X._index.X)
-        elif isinstance(X, KDTree | BallTree):
+        elif isinstance(X, (KDTree, BallTree)):
             X = np.asarray(X.data)
         rows, place = Rows.of(X, "X"), self._workplace()
         with using(self.n_jobs):
-            metric = metric_for(rows, self.metric, self.p, self.metric_params)
-            targets, scales, fitted = self._targets(y, sample_weight, rows.array)
-            index = self._new_index(
-                rows.array, metric, copy=self.copy, place=place, targets=targets, scales=scales
+            data = prepare(
+                rows, self.metric, self.p, self.metric_params, copy=self.copy, place=place
             )
+            targets, scales, fitted = self._targets(y, sample_weight, rows.array)
+            index = self._new_index(**data, targets=targets, scales=scales)
             if is_lazy(rows.array):
                 index.persist()
-        if is_table(X) or hasattr(self, "feature_names_in_"):
+        names, metric = _names(X), data["metric"]
+        if names and set(map(type, names)) == {str} and len(set(names)) == len(names):
+            self.feature_names_in_ = np.array(names, object)
+        elif names or hasattr(self, "feature_names_in_"):
             validate_data(self, X if is_table(X) else rows.array, skip_check_array=True)
         self.__dict__.update(fitted, n_samples_fit_=index.shape[0], n_features_in_=index.shape[1])
         self.effective_metric_, self.effective_metric_params_ = metric.name, dict(metric.params)
@@ -105,15 +107,11 @@ class NeighborsBase(BaseEstimator):
     def _queries(self, X: Any, method: str) -> Queries:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        if X is not None and (is_table(X) or hasattr(self, "feature_names_in_")):
-            self._check_names(X)
+        known = vars(self).get("feature_names_in_")
+        if X is not None and _names(X) != ([] if known is None else known.tolist()):
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
         with using(self.n_jobs):
             return queries_for(self._index, X, "X", f"{type(self).__name__}.{method}")
-
-    def _check_names(self, X: Any) -> None:
-        names = getattr(self, "feature_names_in_", None)
-        if names is None or not is_table(X) or list(X.columns) != names.tolist():
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
 
     def _search(self, queries: Queries, finish: Finish) -> Sequence[Array]:
         """What `finish` makes of each query's neighbours, as the estimator defines them."""
@@ -177,6 +175,14 @@ class NeighborsBase(BaseEstimator):
             copy.deepcopy({n: v for n, v in vars(self).items() if n != "_index"}, memo)
         )
         return twin
+
+
+def _names(X: Any) -> list[Any]:
+    """A table's column labels, if any is text. scikit-learn is asked only about unusual ones."""
+    labels = list(X.columns) if is_table(X) else []
+    return (
+        labels if labels and any(issubclass(kind, str) for kind in set(map(type, labels))) else []
+    )
 
 
 def _each(function: Any, value: Any) -> Any:

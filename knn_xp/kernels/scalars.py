@@ -28,6 +28,20 @@ def shared(function: Callable[..., Any]) -> Any:
     return function
 
 
+def seldom(function: Callable[..., Any]) -> Any:
+    """`shared`, but not inlined: it would crowd the registers of a loop that rarely calls it."""
+    overload(function, jit_options=OPTIONS, strict=False, target="generic")(lambda *args: function)
+    return function
+
+
+def method(function: Callable[..., Any]) -> Any:
+    """In kernels, a named tuple that is the first argument may override `function` by a method."""
+    implements(function)(
+        lambda own, *args: getattr(own.instance_class, function.__name__, function)
+    )
+    return function
+
+
 def _on_scalars(
     function: Callable[..., Any], source: Callable[..., Any], target: str = "generic"
 ) -> None:
@@ -49,19 +63,21 @@ _on_scalars(exact.indicator, lambda condition: 1.0 if condition else 0.0)
 
 @implements(exact.feature)
 def _coordinate(points: Any, index: Any) -> Any:
-    if points.ndim != 1:
+    if getattr(points, "ndim", None) != 1:
         return None
     if isinstance(points.dtype, types.Integer):
         return lambda points, index: points[np.uint64(index)]
     return lambda points, index: np.float64(points[np.uint64(index)])
 
 
-implements(formulas.key)(lambda formula, a, b: formula.instance_class.key)
-implements(formulas.add)(lambda formula, total, gap: formula.instance_class.add)
+method(formulas.key)
+method(formulas.add)
 
 for _function in (
     formulas.fold,
     formulas.cosine_from,
+    quantise.code_length,
+    quantise.row_terms,
     quantise.query_factor,
     quantise.score_limit,
     quantise.farthest,

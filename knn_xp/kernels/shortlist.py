@@ -23,8 +23,8 @@ class Shortlist(NamedTuple):
 
 
 def room_for(k: int) -> int:
-    """The length of a shortlist's arrays, with room for 2k + 8 candidates and two more runs."""
-    return 2 * RUN * ((2 * k + 8) // RUN + 3)
+    """The length of a shortlist's arrays, with room for 2k + 8 candidates and three more runs."""
+    return 2 * RUN * ((2 * k + 8) // RUN + 4)
 
 
 @shared
@@ -41,12 +41,23 @@ def count_before(keys: Array, rows: Array, start: int, stop: int, key: float, ro
     return count
 
 
-def place_run(waiting: Shortlist, start: int, stop: int) -> None:
-    """Copy a short run to the second half, in order. The CPU has a SIMD form."""
+@shared
+def extremes(values: Array, start: int, stop: int) -> tuple[float, float]:
+    low = high = values[start]
+    for i in range(np.uint64(start), np.uint64(stop)):
+        low, high = values[i] if values[i] < low else low, values[i] if values[i] > high else high
+    return low, high
+
+
+def place_run(waiting: Shortlist, start: int, stop: int) -> bool:
+    """Copy a run to the second half in order, unless it is too long. The CPU has its own form."""
     keys, rows = waiting
+    if stop - start > RUN:
+        return False
     for i in range(start, stop):
         place = len(keys) // 2 + start + count_before(keys, rows, start, stop, keys[i], rows[i])
         keys[place], rows[place] = keys[i], rows[i]
+    return True
 
 
 @shared
@@ -72,16 +83,15 @@ def _partition(waiting: Shortlist, start: int, stop: int) -> int:
 def _sort(waiting: Shortlist, count: int, k: int) -> int:
     """Put the first k of the candidates in order in the second half, and return where it starts.
 
-    It is a quicksort from the left that ranks short runs by counting. A part that waits its turn
-    notes where it ends in the place that its first result will take.
+    It is a quicksort from the left that stops at runs which can be placed at once. A part that
+    waits its turn notes where it ends in the place that its first result will take.
     """
     rows = waiting.rows
     half, start, stop = len(rows) // 2, 0, count
     while start < min(count, k):
-        while stop - start > RUN:
+        while not place_run(waiting, start, stop):
             middle = _partition(waiting, start, stop)
             rows[half + middle], stop = stop, middle
-        place_run(waiting, start, stop)
         start, stop = stop, rows[half + stop] if stop < count else count
     return half
 

@@ -1,6 +1,6 @@
 """Rough times, in nanoseconds on one core, by which the planner chooses. No result depends on them.
 
-The kernels' figures are for AVX-512, and the core's for NumPy. Only their ratios matter.
+The kernels' figures are for AVX2, and the core's for NumPy. Only their ratios matter.
 """
 
 import math
@@ -9,6 +9,8 @@ from typing import NamedTuple
 from knn_xp.core import formulas
 from knn_xp.core.formulas import Formula
 
+PLAIN = (formulas.Squares, formulas.Absolutes, formulas.Largest)
+ROUGH = (formulas.Squares, formulas.Absolutes, formulas.Cosine)
 FILTERED = (formulas.Squares, formulas.Cosine)
 COARSE = (formulas.Absolutes, formulas.Largest)
 
@@ -20,6 +22,7 @@ class Job(NamedTuple):
     d: int
     m: int
     k: int
+    itemsize: int  # the bytes of one of the rows' values
     served: int  # the queries so far, these included
     expected: int  # the queries that an index is expected to serve
 
@@ -35,32 +38,25 @@ def on_core(method: str, job: Job) -> float:
     return (m + 4) * n * (d + 4) + 4000 * d + 60 * m * min(n, 16 * k)
 
 
-def direct(job: Job, formula: Formula) -> float:
-    """What each query takes in the direct kernel, which transposes the rows for each call."""
-    n, d, m, k = job[:4]
-    rate = (
-        0.05
-        if isinstance(formula, formulas.Squares | formulas.Absolutes | formulas.Largest)
-        else 0.1
-    )
-    scan = n * ((d + 3) * rate + 0.8 * d / m)
-    if isinstance(formula, formulas.Squares | formulas.Absolutes):
-        scan = min(scan, n * (0.12 * d + 3))
-    return scan + 30 * k * math.log2(2 * n / k)
-
-
 def scan(job: Job, formula: Formula) -> tuple[str, float]:
     """The best method that looks at every row, and what each query takes, its index included."""
-    n, d, m, k = job[:4]
-    options = {"direct": direct(job, formula)}
-    if isinstance(formula, FILTERED):
-        building = 1e5 + n * (25 + 0.7 * d)
-        each = n * (d + 8) * 0.005 * max(1, 6 / m) + k * (1.3 * d + 20 * math.log2(2 * n / k)) + 500
-        options["filter"] = each + building / job.expected + 5e4 / m
-    if isinstance(formula, COARSE) and d <= 2048:
-        each = n * (d + 3) * 0.012 + k * math.log(2 * n / k) * (1.3 * d + 50 + 3 * k)
-        options["coarse"] = each + (2e5 + n * d * 1.5) / job.expected
-    return min(options.items(), key=lambda option: option[1])
+    n, d, m, k, itemsize = job[:5]
+    kind, reading, ranking = type(formula), n * d * 0.04 / m, k * (0.3 * d + 12)
+    each = 0.09 * d + 0.3 if kind in PLAIN else 0.2 * d + 1.5
+    name, least = "direct", n * (each + (0.25 * d + 0.6) / m) + reading * itemsize
+    if kind in ROUGH and d >= 8:
+        cost = n * (0.01 * itemsize * d + 1.5) + reading * itemsize + ranking
+        name, least = ("rough", cost) if cost < least else (name, least)
+    if kind in FILTERED:
+        building = 8e4 + 300 * d + n * (8 + 0.6 * d)
+        cost = n * (0.014 * d + 0.2) * max(1, 5 / m) + ranking + 200 + d + 5e4 / m
+        cost += 2 * reading + building / job.expected
+        name, least = ("filter", cost) if cost < least else (name, least)
+    if kind in COARSE and d <= 2048:
+        cost = n * (0.02 * d + 0.1) + 2 * reading + ranking * (1 + math.log2(n / k))
+        cost += (2e5 + n * d * 1.5) / job.expected
+        name, least = ("coarse", cost) if cost < least else (name, least)
+    return name, least + 7 * k * math.log2(4 * n / k)
 
 
 def tree_building(job: Job) -> float:

@@ -24,9 +24,18 @@ def absorb_keys(found: Found, keys: Array, first: int) -> Found:
     return merge([found, Found(along(keys, columns), columns + first)], k)
 
 
+def scan_given(lines: Array, k: int, bound: float, sign: float = 1.0) -> Found:
+    """By the CPU kernel, the k smallest of each line's floats times `sign`, and their columns."""
+    from knn_xp.kernels.cpu.direct import Given
+    from knn_xp.kernels.cpu.scan import scan
+
+    m, n = lines.shape
+    return scan(Given.of(lines, sign), 1, Found.empty(HOST, m, k, bound), slice(0, n))
+
+
 class Direct:
-    def __init__(self, X: Array, formula: Formula, engine: Engine) -> None:
-        self.X, self.formula, self.engine = X, formula, engine
+    def __init__(self, X: Array, formula: Formula, engine: Engine, *, rough: bool = False) -> None:
+        self.X, self.formula, self.engine, self.rough = X, formula, engine, rough
         self.most_queries = 128 if engine == "core" else max(32, min(2048, 2**16 // X.shape[1]))
         self.least_queries = max(
             8, (2**20 if engine == "core" else 2**23) // (X.shape[0] * X.shape[1])
@@ -34,10 +43,11 @@ class Direct:
 
     def search(self, queries: Array, k: int, bound: float) -> Found:
         search = {"core": self._on_core, "cpu": self._on_cpu, "cuda": self._on_cuda}[self.engine]
-        return search(widen(queries), k, bound)
+        return search(queries, k, bound)
 
     def _on_core(self, queries: Array, k: int, bound: float) -> Found:
         place, (m, d), n = place_of(self.X), queries.shape, self.X.shape[0]
+        queries = widen(queries)
         step, entries = n, m * (d if isinstance(self.formula, Mahalanobis) else 1)
         if m * n * d > 4096:
             step = fitting(place, 96 * entries + 64 * d, on_host=max(2**16 / entries, k))
@@ -54,10 +64,14 @@ class Direct:
         return sweep(scan, Found.empty(place, m, k, bound), n, step)
 
     def _on_cpu(self, queries: Array, k: int, bound: float) -> Found:
-        from knn_xp.kernels.cpu import direct
+        from knn_xp.kernels.cpu import direct, rough
+        from knn_xp.kernels.cpu.scan import scan as scan_rows
 
         def scan(found: Found, span: slice) -> Found:
-            return direct.scan(self.formula, queries, self.X[span, :], span.start, found)
+            scorer = (rough.scorer if self.rough else direct.Exact.of)(
+                self.formula, queries, self.X
+            )
+            return scan_rows(scorer, 16 + 2**14 // d, found, span)
 
         (m, d), n = queries.shape, self.X.shape[0]
         work = (m + 2) * (d + 4)
@@ -69,4 +83,4 @@ class Direct:
         from knn_xp.kernels.cuda.launch import scan_rows
 
         found = Found.empty(place_of(self.X), queries.shape[0], k, bound)
-        return scan_rows(self.formula, queries, self.X, found)
+        return scan_rows(self.formula, widen(queries), self.X, found)

@@ -6,7 +6,7 @@ from typing import Any
 
 from knn_xp.core.arrays import Array, Place, gather, namespace, place_of, spread_sample, to_host
 from knn_xp.core.blocks import map_rows, run, threads
-from knn_xp.core.embeddings import robust_centre
+from knn_xp.core.embeddings import robust_centre, unchanged
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
 from knn_xp.core.memory import fitting
@@ -56,7 +56,7 @@ class Filtered:
         self.least_queries = max(24, (2**26 if engine == "cpu" else 2**23) // (n * (d + 32)))
         if (cells := self.cells) is None:
             centre = robust_centre(transform(spread_sample(X, 63)))
-            self.parts = {0: new_cell(place.arange(n), lambda span: transform(X[span, :]), centre)}
+            self.parts = {0: new_cell(place.arange(n), lambda span: X[span, :], transform, centre)}
             return
         self.most_queries, self.least_queries = 4096, 64
         size, workers = (
@@ -75,10 +75,12 @@ class Filtered:
         def build(member: tuple[int, Array]) -> tuple[int, Any]:
             j, rows = member
 
-            def points(span: slice) -> Array:
-                return gather(kept[0], rows[span]) if keep else transform(gather(X, rows[span]))
+            def fetch(span: slice) -> Array:
+                return gather(kept[0] if keep else X, rows[span])
 
-            return j, new_cell(rows, points, cells.origin + cells.centres[j, :])
+            return j, new_cell(
+                rows, fetch, unchanged if keep else transform, cells.origin + cells.centres[j, :]
+            )
 
         homes = place.xp.astype(homes, place.xp.int16)
         order = place.xp.argsort(homes, stable=True)

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from knn_xp.core.arrays import (
     HOST,
     Array,
     Place,
     gather,
+    is_sparse,
     place_of,
     workplace,
 )
@@ -26,7 +26,7 @@ from knn_xp.core.metrics import Metric
 from knn_xp.core.neighbours import Finish, Neighbours, distances_and_rows, rows_only
 from knn_xp.core.select import MISSING, Found, without_self
 from knn_xp.core.values import clean
-from knn_xp.search.matrices import Precomputed, Tiled, dense
+from knn_xp.search.matrices import Precomputed, Tiled
 from knn_xp.search.method import Method, Queries, over_blocks
 from knn_xp.search.planner import Planner
 from knn_xp.search.radius import RadiusSearch
@@ -59,23 +59,22 @@ class Index:
         scales: Array = None,
     ) -> None:
         self.home, self.shape, self.algorithm = home or place_of(X), tuple(X.shape), algorithm
-        self.is_sparse, self.given = sparse.issparse(X), metric.name == "precomputed"
+        self.is_sparse, self.given = is_sparse(X), metric.name == "precomputed"
         general = self.is_sparse or (metric.formula is None and not self.given)
         self.place = HOST if general else place or workplace(self.home)
         self.metric = metric.on(self.place)
+        mapped = is_mapped(X)
         streamed = not (general or self.given) and (
-            is_mapped(X) or (place_of(X) == HOST and self.place.library == "cupy")
+            mapped or (self.place.library == "cupy" and place_of(X) == HOST)
         )
         with self.place.active():
             self.sharded = streamed and X.shape[0] > shard_rows(X.shape[1], self.place)
-            copy = copy and not is_mapped(X)
-            if is_mapped(X) and (self.sharded or general or self.given):
+            if mapped and (self.sharded or general or self.given):
                 self.X = X
             else:
-                self.X = clean(X, HOST if self.sharded else self.place, copy=copy)
-            self.targets, self.scales = (
-                None if array is None else self.place.put(array) for array in (targets, scales)
-            )
+                self.X = clean(X, HOST if self.sharded else self.place, copy=copy and not mapped)
+            self.targets = None if targets is None else self.place.put(targets)
+            self.scales = None if scales is None else self.place.put(scales)
         # A device without float64 still takes the filter's products.
         viewed = self.home.shares_host_memory and setting("compiled") is not False
         self.products = self.home if self.place == HOST and not viewed else self.place
@@ -144,9 +143,13 @@ class Index:
 
     def clean(self, queries: Array) -> Array:
         """A block of queries as the methods take it."""
-        if sparse.issparse(queries) and (self.is_sparse or self.given):
-            return clean(queries, HOST)
-        return clean(dense(queries), self.place)
+        if not is_sparse(queries):
+            return clean(queries, self.place)
+        return (
+            clean(queries, HOST)
+            if self.is_sparse or self.given
+            else clean(queries.toarray(), self.place)
+        )
 
     def neighbours(
         self,
@@ -162,9 +165,8 @@ class Index:
         rows = found.rows
         if ragged and self.targets is not None:
             rows = self.place.xp.where(rows == MISSING, 0, rows)
-        targets, scales = (
-            None if a is None else gather(a, rows) for a in (self.targets, self.scales)
-        )
+        targets = None if self.targets is None else gather(self.targets, rows)
+        scales = None if self.scales is None else gather(self.scales, rows)
         return Neighbours(*found, self.metric.root, targets, scales, caller, ragged, own)
 
     def nearest(self, queries: Queries, k: int, finish: Finish) -> Sequence[Array]:
@@ -179,6 +181,7 @@ class Index:
             require_room("The neighbours", shape, 8 if finish is rows_only else 16, queries.origin)
         with self.place.active(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
             source, origin = self.source(queries), queries.origin
+            fetched = origin == HOST != self.place
             method = self.method(source.shape[0], k + own)
 
             def block(span: slice) -> Sequence[Array]:
@@ -192,15 +195,13 @@ class Index:
                 rows = self.place.arange(span.start, span.stop) if own else None
                 found = without_self(found, rows) if own else found
                 results = finish(self.neighbours(found, points, origin, own=rows))
-                return [HOST.put(result) for result in results] if origin == HOST else results
+                return [HOST.put(result) for result in results] if fetched else results
 
-            width = (
-                1 if sparse.issparse(source) and (self.is_sparse or self.given) else source.shape[1]
-            )
+            width = 1 if is_sparse(source) and (self.is_sparse or self.given) else source.shape[1]
             results = over_blocks(
                 method, self.place, (source.shape[0], width), k + own, block, "queries"
             )
-            return [origin.put(result) for result in results]
+            return results if origin == HOST else [origin.put(result) for result in results]
 
     def within(self, queries: Queries, radius: float, finish: Finish) -> Sequence[Array]:
         """What `finish` makes of the rows within `radius` of each query."""

@@ -8,6 +8,9 @@ from knn_xp.core.blocks import even_size, map_rows, threads
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import Found
 
+# A job with fewer entries than this needs no plan for its memory.
+TRIFLE = 256
+
 
 class Queries(NamedTuple):
     """A checked matrix, or None for the indexed rows, each left out of its own answer."""
@@ -35,8 +38,8 @@ def over_blocks(
 ) -> tuple[Array, ...]:
     """Stack what `block` gives for spans of (m, d) queries that each get `width` results."""
     m, d = shape
-    if m == 1:
-        return tuple(block(slice(0, 1)))
+    if m == 1 or (m < 2 * method.least_queries and m * (d + width + 8) < TRIFLE):
+        return tuple(block(slice(0, m)))
     workers = max(1, min(threads(place), m // method.least_queries))
     # A query costs a few float64 copies, its lists of candidates, and the arrays of a vote.
     each = 2 * workers * (48 * d + 256 * width + 2048 * (method.most_queries <= 4096))

@@ -11,6 +11,7 @@ from typing import Any
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, gather, place_of, spread_sample
 from knn_xp.core.blocks import serial_blas
+from knn_xp.core.config import setting
 from knn_xp.core.embeddings import MOST_FEATURES, Embedding
 from knn_xp.core.metrics import Metric, minkowski
 from knn_xp.core.sketch import Sketch, survey
@@ -36,7 +37,11 @@ class Planner:
     def __init__(self, X: Array, metric: Metric, algorithm: str, device: Place) -> None:
         self.X, self.metric, self.algorithm, self.device = X, metric, algorithm, device
         self.place, self.formula, self.served, self.calls = place_of(X), metric.formula, 0, 0
+        self.itemsize = 4 if X.dtype == self.place.xp.float32 else 8
         self.built: dict[Hashable, Any] = {}
+        # The last call and its method, if another like it would get the same.
+        self.settled: tuple[Hashable, Method] | None = None
+        self.awaiting_kernels = False
 
     def _once(self, name: Hashable, build: Callable[[], Any]) -> Any:
         if name not in self.built:
@@ -46,16 +51,30 @@ class Planner:
     def plan(self, m: int, k: int, *, new: bool = True) -> Method:
         """The method for m queries that each want k rows. Part of an earlier call is not `new`."""
         self.served, self.calls = self.served + m * new, self.calls + new
+        call = (m, k, setting("compiled"), self.served.bit_length())
+        if self.settled is not None and self.settled[0] == call:
+            return self.settled[1]
+        self.settled, self.awaiting_kernels = None, False
+        method = self._plan(m, k)
+        if self.calls >= IN_SERVICE and not self.awaiting_kernels:
+            self.settled = call, method
+        return method
+
+    def _plan(self, m: int, k: int) -> Method:
         expected = max(self.served, m) * (1024 if self.calls >= IN_SERVICE else 1)
-        job, copies = (
-            Job(self.X.shape[0], self.X.shape[1], m, k, max(self.served, m), expected),
-            max(16, 1 << (k - 1).bit_length()),
-        )
+        (n, d), copies = self.X.shape, max(16, 1 << (k - 1).bit_length())
+        job = Job(n, d, m, k, self.itemsize, max(self.served, m), expected)
         if job.n >= 8 * copies and expected >= 32 and job.n * expected >= 2**21:
             rows, planner = self._once(("distinct", copies), lambda: self._thinned(copies))
             if planner is not None:
-                return distinct.Distinct(rows, planner.build(job._replace(n=rows.shape[0])))
+                return distinct.Distinct(rows, self._within(planner, job._replace(n=rows.shape[0])))
         return self.build(job)
+
+    def _within(self, inner: "Planner", job: Job) -> Method:
+        inner.awaiting_kernels = False
+        method = inner.build(job)
+        self.awaiting_kernels |= inner.awaiting_kernels
+        return method
 
     def _thinned(self, copies: int) -> tuple[Array, Any]:
         if not distinct.repeats_heavily(self.X, copies):
@@ -79,9 +98,9 @@ class Planner:
                 self.X,
                 self.formula,
                 embedding,
-                planner.build(job._replace(d=planner.X.shape[1], k=job.k + 1)),
+                self._within(planner, job._replace(d=planner.X.shape[1], k=job.k + 1)),
             )
-        return Direct(self.X, self.formula, engine)
+        return Direct(self.X, self.formula, engine, rough=name == "rough")
 
     def choose(self, job: Job) -> tuple[str, Engine]:
         """The name of the method that should be fastest, and the engine that it gets."""
@@ -112,7 +131,7 @@ class Planner:
         elif not on_cpu:
             name = "direct"
         engine = self.engine(name, job)
-        if engine == "core" and (name == "coarse" or n * (d + 4) * m < 2**19 or 4 * k > n):
+        if engine == "core" and (name != "filter" or n * (d + 4) * m < 2**19 or 4 * k > n):
             return "direct", engine
         return name, engine
 
@@ -120,7 +139,9 @@ class Planner:
         if not isinstance(self.formula, formulas.COMPILED):
             return "core"
         kernels = (method, type(self.formula), self.X.dtype)
-        return engine_for(self.place, kernels, costs.on_core(method, job) * 1e-9)
+        engine = engine_for(self.place, kernels, costs.on_core(method, job) * 1e-9)
+        self.awaiting_kernels |= engine == "core" != kernels_for(self.place)
+        return engine
 
     def _tree_pays(self, job: Job, engine: Engine, scanning: float) -> bool:
         """On the CPU, judged by how many leaves the tree visits for some of its own rows."""

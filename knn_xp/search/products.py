@@ -1,7 +1,7 @@
 """The filter on the Array API: a matrix product of integer codes for each tile of rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from knn_xp.core.arrays import Array, Place, gather, place_of
 from knn_xp.core.blocks import checkpoint, map_rows, spans, threads
@@ -45,6 +45,11 @@ def with_canaries(codes: Array) -> Array:
     return xp.concat([codes, xp.broadcast_to(canary, (8 - n % 8, codes.shape[1]))])
 
 
+def _narrow(values: Array) -> Array:
+    xp = place_of(values).xp
+    return xp.astype(values, xp.float32)
+
+
 class ProductCell:
     """Some rows of X as tiles of codes around one centre.
 
@@ -56,7 +61,13 @@ class ProductCell:
     code_dtype = "float32"
 
     def __init__(
-        self, X: Array, rows: Array, points: Callable[[slice], Array], centre: Array, device: Place
+        self,
+        X: Array,
+        rows: Array,
+        fetch: Callable[[slice], Array],
+        transform: Any,
+        centre: Array,
+        device: Place,
     ) -> None:
         place, d = place_of(X), centre.shape[0]
         self.X, self.centre, self.device, self.place = X, centre, device, place
@@ -64,7 +75,7 @@ class ProductCell:
         def tile(span: slice) -> tuple[Array, ...]:
             def block(part: slice) -> tuple[Array, ...]:
                 codes, rounding = self.quantise(
-                    points(slice(span.start + part.start, span.start + part.stop))
+                    transform(fetch(slice(span.start + part.start, span.start + part.stop)))
                 )
                 return codes, *rounding
 
@@ -77,7 +88,7 @@ class ProductCell:
         codes, roundings = zip(*map(tile, parts), strict=True)
         self.frame = frame_of(Rounding(*map(place.xp.concat, zip(*roundings, strict=True))))
         self.tiles = [
-            Tile(rows[span], tile_codes, *row_terms(self.frame, rounding))
+            Tile(rows[span], tile_codes, *map(_narrow, row_terms(self.frame, rounding)))
             for span, tile_codes, rounding in zip(parts, codes, roundings, strict=True)
         ]
 
@@ -110,12 +121,9 @@ class ProductCell:
         codes, rounding = self.quantise(probe.points)
         codes = self.device.put(with_canaries(codes))
 
-        def narrow(values: Array) -> Array:
-            return xp.astype(values, xp.float32)[:, None]
-
         def passing(scores: Array) -> Array:
             reach = embedding.reach(found.bound, probe.allowance)
-            return scores <= narrow(score_limit(self.frame, rounding, reach))
+            return scores <= _narrow(score_limit(self.frame, rounding, reach))[:, None]
 
         def rank(tile: Tile, query: Array, column: Array) -> Found:
             if query.shape[0] == 0:
@@ -123,7 +131,7 @@ class ProductCell:
             rows = gather(tile.rows, column)
             return admit(found, query, pair_keys(formula, probe.queries, query, self.X, rows), rows)
 
-        factor = narrow(query_factor(self.frame, rounding))
+        factor = _narrow(query_factor(self.frame, rounding))[:, None]
         for tile in self.tiles:
             checkpoint()
             scores = self.product(codes, tile.codes)[:m, : tile.rows.shape[0]] * tile.factor

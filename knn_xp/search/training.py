@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from knn_xp.core import formulas
-from knn_xp.core.arrays import HOST, Array, place_of, workplace
+from knn_xp.core.arrays import HOST, Array, Place, is_sparse, place_of, to_host, workplace
 from knn_xp.core.inputs import as_matrix, check_count, is_lazy, is_table
 from knn_xp.core.metrics import Metric, resolve
-from knn_xp.core.values import check_values
+from knn_xp.core.values import check_values, clean_and_check
 from knn_xp.search.index import Index
 from knn_xp.search.method import Queries
 
@@ -30,25 +32,52 @@ class Rows(NamedTuple):
 
     def checked(self, metric: Any) -> Array:
         """The array, if its values suit the metric of this name. Dask's are checked when read."""
-        if not is_lazy(self.array):
+        if type(self.array) is np.ndarray:
+            check_values(self.array, self.name, metric, self.columns)
+        elif not is_lazy(self.array):
             place = place_of(self.array)
             with place.active():
-                viewed = (
-                    workplace(place)
-                    if place.holds("float64") or place.shares_host_memory
-                    else place
-                )
-                check_values(viewed.put(self.array), self.name, metric, self.columns)
+                viewed = place.shares_host_memory or place.holds("float64")
+                array = workplace(place).put(self.array) if viewed else self.array
+                check_values(array, self.name, metric, self.columns)
         return self.array
 
 
-def metric_for(X: Rows, metric: Any, p: Any, metric_params: Any) -> Metric:
-    """Check X, and resolve a user's metric on it."""
+def _check_shape(X: Rows, metric: Any) -> None:
     if metric == "haversine" and X.array.shape[1] != 2:
         raise ValueError(
             f"haversine needs (latitude, longitude) rows, but {X.name} has shape {X.array.shape}."
         )
+
+
+def metric_for(X: Rows, metric: Any, p: Any, metric_params: Any) -> Metric:
+    """Check X, and resolve a user's metric on it."""
+    _check_shape(X, metric)
     return resolve(metric, p, metric_params, X.checked(metric))
+
+
+def prepare(
+    X: Rows, metric: Any, p: Any, metric_params: Any, *, copy: bool, place: Place | None = None
+) -> dict[str, Any]:
+    """Check X, and give the arguments of `index_for` that follow from a user's.
+
+    Rows that stay in the host's memory are copied or converted in the same pass.
+    """
+    array, on_host = X.array, False
+    if not (is_lazy(array) or is_sparse(array) or isinstance(array, np.memmap)):
+        home = place_of(array)
+        on_host = home.shares_host_memory and (place or workplace(home)) == HOST
+    if not on_host or (array := to_host(array)).itemsize > 8:
+        resolved = metric_for(X, metric, p, metric_params)
+        return {"X": X.array, "metric": resolved, "copy": copy, "place": place}
+    _check_shape(X, metric)
+    array = clean_and_check(array, X.name, metric, X.columns, copy=copy)
+    return {
+        "X": array,
+        "metric": resolve(metric, p, metric_params, array),
+        "home": home,
+        "place": HOST,
+    }
 
 
 def index_for(X: Array, metric: Metric, algorithm: str = "auto", **options: Any) -> Any:
@@ -82,7 +111,7 @@ def queries_for(index: Any, data: Any, name: str, caller: str, *, point: bool = 
             f"and, for the rows searched, {index.shape}."
         )
     rows.checked(index.metric.name)
-    if is_lazy(array) or isinstance(data, list | tuple):
+    if is_lazy(array) or isinstance(data, (list, tuple)):
         return Queries(array, home)
     origin = place_of(array)
     if origin == home or (
@@ -107,7 +136,7 @@ def check_neighbours(k: Any, n: int, own: bool) -> int:
 
 
 def check_radius(radius: Any) -> float:
-    if isinstance(radius, bool) or not isinstance(radius, Real):
+    if isinstance(radius, bool) or not isinstance(radius, (float, Real)):
         raise TypeError(f"radius must be a number, got {radius!r}.")
     if not float(radius) >= 0:
         raise ValueError(f"radius must be at least 0, got {radius}.")

@@ -5,6 +5,9 @@ each by at most 1, so a coarse key exceeds the scaled true key by at most the ke
 gaps. A sum that wraps around only falls, so it stays a lower bound.
 """
 
+import math
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array, spread_sample
@@ -12,12 +15,11 @@ from knn_xp.core.blocks import run, spans, threads
 from knn_xp.core.embeddings import robust_centre
 from knn_xp.core.formulas import Formula, Largest, key
 from knn_xp.core.select import Found, sweep
-from knn_xp.kernels.cpu.compiler import frozen, kernel
-from knn_xp.kernels.cpu.lanes import COARSE_PANEL, bits, load, lowest_bit, store
-from knn_xp.kernels.cpu.packing import aligned
-from knn_xp.kernels.cpu.simd import new_shortlist
-from knn_xp.kernels.scalars import shared
-from knn_xp.kernels.shortlist import Shortlist, absorb
+from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.lanes import COARSE_PANEL
+from knn_xp.kernels.cpu.ranking import give_keys
+from knn_xp.kernels.cpu.scan import scan
+from knn_xp.kernels.shortlist import Shortlist
 
 CLIP = 16383
 # Keys are unsigned; adding this lets a signed comparison order them.
@@ -34,39 +36,34 @@ def _round(points: Array, centre: Array, gain: float, first: int, panels: Array)
             panel[j, slot] = np.int32(np.rint(min(max(scaled, -CLIP), CLIP)))
 
 
-@shared
-def _limit(bound: float, gain: float, slack: float) -> int:
-    return int(min(bound * gain * (1 + 2.0**-20) + slack, 65535.0)) + BIAS
+class Scorer(NamedTuple):
+    formula: Formula
+    queries: Array
+    codes: Array
+    X: Array
+    panels: Array
+    gain: float
+    slack: float
+    spare: Array
 
+    def fetch(self, start: int) -> Any:
+        return np.uint64(start // COARSE_PANEL)
 
-@kernel
-def _scan(
-    formula: Formula, queries: Array, codes: Array, X: Array, panels: Array, start: int, stop: int,
-    gain: float, slack: float, found: Found, limits: Array, coarse: Array, waiting: Shortlist,
-) -> None:  # fmt: skip
-    for query in range(len(queries)):
-        limits[query] = _limit(found.keys[query, -1], gain, slack)
-    for panel in range(start, stop):
-        for query in range(len(queries)):
-            store(coarse, 0, key(formula, codes[query], panels[panel]) + BIAS)
-            for half in range(0, COARSE_PANEL, 64):
-                mask, count = bits(load(coarse, half, 64) <= limits[query]), 0
-                while mask:
-                    row = panel * COARSE_PANEL + half + np.int64(lowest_bit(mask))
-                    mask &= mask - 1
-                    if row < len(X):
-                        waiting.keys[count], waiting.rows[count] = (
-                            key(formula, queries[query], X[row]),
-                            row,
-                        )
-                        count += waiting.keys[count] <= found.keys[query, -1]
-                if count:
-                    bound = absorb(waiting, count, found.keys[query], found.rows[query])
-                    limits[query] = _limit(bound, gain, slack)
+    def scores(self, panel: int, query: int) -> Any:
+        return key(self.formula, self.codes[query], self.panels[panel]) + BIAS
+
+    def limit_for(self, bound: float) -> float:
+        return np.floor(min(bound * self.gain * (1 + 2.0**-20) + self.slack, 65535.0)) + BIAS
+
+    def bound_for(self, score: float) -> float:
+        return math.inf
+
+    def refine(self, query: int, waiting: Shortlist, count: int, best: Found) -> int:
+        return give_keys(self.formula, self.queries[query], self.X, waiting, count, best)
 
 
 class Coarse:
-    """A search method: see `search.methods.Method`."""
+    """A search method: see `search.method.Method`."""
 
     most_queries, least_queries = 1024, 16
 
@@ -91,24 +88,19 @@ class Coarse:
         codes = np.empty((m, d), np.int16)
         _round(queries, self.centre, self.gain, 0, codes.reshape(m, d, 1))
 
-        def scan(found: Found, span: slice) -> Found:
-            scratch = np.empty(m, np.int16), aligned((COARSE_PANEL,), np.int16), new_shortlist(32)
-            _scan(
-                self.formula,
-                queries,
-                codes,
-                self.X,
-                self.panels,
-                span.start,
-                span.stop,
-                self.gain,
-                self.slack,
-                found,
-                *scratch,
+        def improve(found: Found, span: slice) -> Found:
+            spare = np.empty(COARSE_PANEL, np.int16)
+            scorer = Scorer(
+                self.formula, queries, codes, self.X, self.panels, self.gain, self.slack, spare
             )
-            return found
+            rows = slice(span.start * COARSE_PANEL, min(span.stop * COARSE_PANEL, len(self.X)))
+            return scan(scorer, m, found, rows)
 
         work, count = max(m, 8) * d * COARSE_PANEL, len(self.panels)
         return sweep(
-            scan, Found.empty(HOST, m, k, bound), count, max(1, 2**29 // work), work * count >> 26
+            improve,
+            Found.empty(HOST, m, k, bound),
+            count,
+            max(1, 2**29 // work),
+            work * count >> 25,
         )

@@ -1,10 +1,12 @@
 """Compiles a kernel on its first call, and keeps the machine code on disk."""
 
+import ctypes
 import hashlib
+import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -13,12 +15,14 @@ import numba
 import numpy as np
 from numba.core.codegen import get_host_cpu_features
 
+from knn_xp.core.arrays import Array
 from knn_xp.kernels.scalars import OPTIONS
 
 _named = numba.config.CPU_FEATURES
 # What the processor that Numba compiles for can do, such as "+avx2".
 FEATURES = (get_host_cpu_features() if _named is None else _named).split(",")
 _lock = threading.Lock()
+_twins: list[Any] = []  # They own the machine code.
 
 
 @cache
@@ -28,23 +32,19 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _describe(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """What decides the arguments' compiled types. The flags are those for order and writing."""
-    return type(values).__name__, *[
-        (value.dtype.num, value.ndim, value.flags.num & 0x401)
-        if type(value) is np.ndarray
-        else _describe(value)
-        if isinstance(value, tuple)
-        else type(value).__name__
-        for value in values
-    ]
-
-
 def frozen(array: np.ndarray) -> np.ndarray:
     """A read-only view, so that writable and read-only inputs share their compiled code."""
     view = array.view(np.ndarray)
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(
+        shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
+    )
 
 
 def kernel(function: Any) -> Callable[..., Any]:
@@ -54,25 +54,23 @@ def kernel(function: Any) -> Callable[..., Any]:
     one function's index at once can corrupt it. So each signature of each version of the whole
     source is cached under a name of its own.
     """
-    variants: dict[Any, Any] = {}
+    options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS}
+    dispatcher = numba.njit(function, **options)
 
-    def variant(signature: Any) -> Any:
+    def compile_twin(signature: Any) -> Any:
         twin = FunctionType(function.__code__, function.__globals__)
-        identity = repr((_source_digest(), signature, numba.config.BOUNDSCHECK))
-        twin.__qualname__ = (
-            f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-        )
-        compiled = numba.njit(twin, nogil=True, no_cfunc_wrapper=True, **OPTIONS)
+        identity = repr((_source_digest(), str(signature), numba.config.BOUNDSCHECK))
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        twin.__qualname__ = f"{function.__name__}_{digest[:16]}"
+        compiled = numba.njit(twin, **options)
         with suppress(RuntimeError):  # No folder is writable, so each process compiles anew.
             compiled.enable_caching()
-        return compiled
+        with _lock:
+            if signature not in dispatcher.overloads:
+                compiled.compile(signature)
+                dispatcher.add_overload(compiled.overloads[signature])
+                _twins.append(compiled)
+        return dispatcher.overloads[signature].entry_point
 
-    @wraps(function)
-    def call(*args: Any) -> Any:
-        signature = _describe(args)
-        if signature not in variants:
-            with _lock:
-                variants.setdefault(signature, variant(signature))
-        return variants[signature](*args)
-
-    return call
+    dispatcher.compile = compile_twin
+    return dispatcher

@@ -6,15 +6,16 @@ k-th distance and so lowers its limit, which usually empties the list without an
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.embeddings import Embedding
-from knn_xp.core.formulas import Formula, Squares, key
+from knn_xp.core.embeddings import Embedding, unchanged
+from knn_xp.core.formulas import Formula
 from knn_xp.core.quantise import (
     INT16_LIMIT,
+    Frame,
     Probe,
     farthest,
     frame_of,
@@ -22,22 +23,21 @@ from knn_xp.core.quantise import (
     row_terms,
     score_limit,
 )
-from knn_xp.core.select import MISSING, Found, sweep
+from knn_xp.core.select import Found, sweep
 from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
-from knn_xp.kernels.cpu.compiler import frozen, kernel
-from knn_xp.kernels.cpu.lanes import bit_count, bits, load, lowest_bit, prefetch
-from knn_xp.kernels.cpu.packing import aligned, could_reach, pack, rough_square
+from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit
+from knn_xp.kernels.cpu.packing import Packed, pack, rounding
+from knn_xp.kernels.cpu.ranking import SPARE, give_keys, keep, kth_score
 from knn_xp.kernels.cpu.simd import new_shortlist
 from knn_xp.kernels.cpu.tile import score_tile
-from knn_xp.kernels.scalars import shared
+from knn_xp.kernels.scalars import seldom, shared
 from knn_xp.kernels.scores import Limits, limit_for, rounding_of
 from knn_xp.kernels.shortlist import Shortlist, absorb
 
 assert tile.NATIVE is not None
-ROWS, QUERIES, GROUP = tile.NATIVE.rows, tile.NATIVE.queries, tile.NATIVE.group
-# A list is thinned once it holds this many more than 2k.
-SPARE = 12
+ROWS, QUERIES = tile.NATIVE.rows, tile.NATIVE.queries
 
 
 class Job(NamedTuple):
@@ -49,7 +49,6 @@ class Job(NamedTuple):
     queries: Array
     limits: Limits
     tight: bool
-    euclidean: bool
 
 
 class Survivors(NamedTuple):
@@ -59,54 +58,16 @@ class Survivors(NamedTuple):
 
 
 @shared
-def _kth_score(scores: Array, count: int, k: int) -> float:
-    """A value with k, or a few more, of the scores at or below it, found by bisection."""
-    low = high = scores[0]
-    for i in range(count):
-        low, high = scores[i] if scores[i] < low else low, scores[i] if scores[i] > high else high
-    for _ in range(24):
-        middle, below = np.float32(0.5) * (low + high), 0
-        for i in range(0, count, 32):
-            mask = bits(load(scores, i, 32) <= middle)
-            below += bit_count(mask & ((1 << min(count - i, 32)) - 1))
-        low, high = (middle, high) if below < k else (low, middle)
-        if k <= below <= k + k // 16:
-            break
-    return high
-
-
-@shared
-def _keep(scores: Array, places: Array, count: int, limit: float) -> int:
-    """Move the survivors within `limit` to the front, and return how many they are."""
-    kept = np.uint64(0)
-    for i in range(count):
-        score, place = scores[i], places[i]
-        scores[i], places[i] = scores[kept], places[kept]
-        scores[kept], places[kept] = score, place
-        kept += np.uint64(score <= limit)
-    return int(np.int64(kept))
-
-
-@shared
 def _rank(job: Job, query: int, places: Array, found: Found, waiting: Shortlist) -> float:
     """Merge some rows into a query's answer by their exact keys, and return its bound."""
-    point, d = job.queries[query], job.X.shape[1]
-    bound, count = found.keys[query, -1], 0
-    # While a list has room, nearly every survivor belongs in it.
-    check = job.euclidean and found.rows[query, -1] != MISSING
+    best = Found(found.keys[query], found.rows[query])
     for i in range(len(places)):
-        ahead = job.rows[places[min(i + 2, len(places) - 1)]] * d
-        for j in range(0, min(d, 256), 16):
-            prefetch(job.X, ahead + j)
-        row = job.rows[places[i]]
-        if check and not could_reach(rough_square(point, job.X[row]), bound):
-            continue
-        waiting.keys[count], waiting.rows[count] = key(job.formula, point, job.X[row]), row
-        count += waiting.keys[count] <= bound
-    return absorb(waiting, count, found.keys[query], found.rows[query])
+        waiting.rows[i] = job.rows[places[i]]
+    count = give_keys(job.formula, job.queries[query], job.X, waiting, len(places), best)
+    return absorb(waiting, count, best.keys, best.rows)
 
 
-@shared
+@seldom
 def _thin(
     job: Job,
     query: int,
@@ -119,23 +80,20 @@ def _thin(
     """Make room in a query's list, or on the `last` call empty it. Returns the new limit."""
     scores, places = survivors.scores[query], survivors.places[query]
     count, k = survivors.counts[query], found.keys.shape[1]
-    kth = _kth_score(scores, count, k) if count > k else math.inf
+    kth = kth_score(scores, count, k) if count > k else math.inf
     if job.tight and count > k:
-        rounding = rounding_of(job.limits, query)
-        reach = (farthest(job.limits.frame, rounding, kth) + job.limits.allowance[query]) * (
-            1 + 2.0**-28
-        )
-        limit = min(
-            limit, score_limit(job.limits.frame, rounding, reach + job.limits.allowance[query])
-        )
-        count = _keep(scores, places, count, limit)
+        frame, own = job.limits.frame, rounding_of(job.limits, query)
+        allowance = job.limits.allowance[query]
+        reach = (farthest(frame, own, kth) + allowance) * (1 + 2.0**-28)
+        limit = min(limit, score_limit(frame, own, reach + allowance))
+        count = keep(scores, places, count, limit)
         if not last and 2 * count <= 3 * k + SPARE:
             survivors.counts[query] = count
             return limit
     # The most promising rows go first, as their keys may spare the rest.
     done, cut = 0, kth
     while done < count:
-        batch = _keep(scores[done:], places[done:], count - done, cut)
+        batch = keep(scores[done:], places[done:], count - done, cut)
         bound = _rank(job, query, places[done : done + batch], found, waiting)
         limit = min(limit, limit_for(job.limits, query, bound))
         done, count, cut = done + batch, count if cut < limit else done, limit
@@ -188,6 +146,18 @@ def _scan(
                     )
 
 
+@kernel
+def _fill_terms(frame: Frame, packed: Packed, features: int, terms: Array) -> None:
+    for panel in range(len(terms)):
+        lengths, squares = packed.lengths[panel * ROWS :], packed.squares[panel * ROWS :]
+        count = min(ROWS, len(lengths))
+        for slot in range(count):
+            row = rounding(lengths[slot], squares[slot], features)
+            terms[panel, slot], terms[panel, ROWS + slot] = row_terms(frame, row)
+        for slot in range(count, ROWS):
+            terms[panel, slot], terms[panel, ROWS + slot] = 0, math.inf
+
+
 class Int16Cell:
     """Some rows of X as int16 panels around one centre."""
 
@@ -195,27 +165,20 @@ class Int16Cell:
     most_queries = 1024
 
     def __init__(
-        self, X: Array, rows: Array, points: Callable[[slice], Array], centre: Array
+        self, X: Array, rows: Array, fetch: Callable[[slice], Array], transform: Any, centre: Array
     ) -> None:
         self.X, self.rows, self.centre = frozen(X), rows, np.array(centre)
-        self.panels, rounding = pack(points, len(rows), self.centre, ROWS, GROUP)
-        self.frame = frame_of(rounding)
-        spare = len(self.panels) * ROWS - len(rows)
-        self.terms = aligned((len(self.panels), 2 * ROWS), np.float32)
-        factor, offset = row_terms(self.frame, rounding)
-        self.terms[:, :ROWS] = np.append(factor, np.zeros(spare, np.float32)).reshape(-1, ROWS)
-        self.terms[:, ROWS:] = np.append(offset, np.full(spare, np.inf, np.float32)).reshape(
-            -1, ROWS
-        )
+        packed = pack(fetch, transform, len(rows), self.centre, ROWS)
+        # Every row's error is the same share of its length, so the longest speaks for all.
+        self.frame = frame_of(rounding(packed.lengths.max(keepdims=True), 0.0, len(centre)))
+        self.panels, self.terms = packed.panels, aligned((len(packed.panels), 2 * ROWS), np.float32)
+        _fill_terms(self.frame, packed, len(centre), self.terms)
 
     def scan(self, formula: Formula, embedding: Embedding, probe: Probe, found: Found) -> Found:
         (m, k), d = found.keys.shape, len(self.centre)
-        panels, rounding = pack(lambda span: probe.points[span], m, self.centre, QUERIES, GROUP)
-        limits = Limits(self.frame, rounding, probe.allowance, embedding.stretch)
-        euclidean = isinstance(formula, Squares)
-        job = Job(
-            formula, self.X, self.rows, frozen(probe.queries), limits, embedding.tight, euclidean
-        )
+        panels, *sizes = pack(probe.points.__getitem__, unchanged, m, self.centre, QUERIES)
+        limits = Limits(self.frame, rounding(*sizes, d), probe.allowance, embedding.stretch)
+        job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, embedding.tight)
         capacity = 32 * ((2 * k + SPARE + ROWS) // 32 + 1)
 
         def scan(found: Found, span: slice) -> Found:

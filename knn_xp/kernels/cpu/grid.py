@@ -17,9 +17,8 @@ from knn_xp.core.blocks import checkpoint
 from knn_xp.core.embeddings import ROUNDING
 from knn_xp.core.exact import feature, indicator, maximum, minimum, multiply, where
 from knn_xp.core.formulas import Formula, add
-from knn_xp.kernels.cpu.compiler import kernel
+from knn_xp.kernels.cpu.compiler import aligned, kernel
 from knn_xp.kernels.cpu.lanes import PANEL, store
-from knn_xp.kernels.cpu.packing import aligned
 from knn_xp.kernels.scalars import shared
 
 ACROSS, DOWN, DEEPEST = 8, PANEL // 8, 128

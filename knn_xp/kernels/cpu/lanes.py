@@ -5,7 +5,7 @@ them, so a formula that is given a panel of rows computes all their keys at once
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -34,7 +34,13 @@ class _LanesModel(models.PrimitiveModel):
 
 def splat(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)([0] * lanes))
+    return shuffled(builder, first, first, [0] * lanes)
+
+
+def shuffled(builder: Any, a: Any, b: Any, picks: Iterable[int]) -> Any:
+    """The lanes at these positions in `a` followed by `b`."""
+    picks = list(picks)
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(picks))(picks))
 
 
 def call_llvm(builder: Any, name: str, *args: Any) -> Any:
@@ -110,6 +116,11 @@ def _indicator(builder: Any, mask: Any) -> Any:
     return builder.uitofp(mask, ir.VectorType(ir.DoubleType(), mask.type.count))
 
 
+def fused(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c on vectors, rounded once or twice. It has no place in a key."""
+
+
+_define(fused, 3, lambda builder, *args: call_llvm(builder, "fmuladd", *args))
 _define(operator.add, 2, _arithmetic("add"))
 _define(operator.sub, 2, _arithmetic("sub"))
 _define(exact.multiply, 2, _arithmetic("mul"))
@@ -183,6 +194,17 @@ def widened(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def low_bits(typing: Any, vector: Any) -> Any:
+    """The lowest 16 bits of each float64, as int16."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.bitcast(args[0], ir.VectorType(I64, vector.lanes))
+        return builder.trunc(words, ir.VectorType(ir.IntType(16), vector.lanes))
+
+    return Lanes(types.int16, vector.lanes)(vector), lower
+
+
+@intrinsic
 def bits(typing: Any, mask: Any) -> Any:
     """Up to 64 comparisons as an integer, the first in the lowest bit."""
 
@@ -216,13 +238,29 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.int64), lower
 
 
+@intrinsic(prefer_literal=True)
+def stack_counters(typing: Any, count: Any) -> Any:
+    """An uninitialised array, on the stack, of a constant number of uint32."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.return_type)(context, builder)
+        data = cgutils.alloca_once(builder, I32, size=count.literal_value)
+        shape = [I64(count.literal_value)]
+        context.populate_array(
+            array, data=data, shape=shape, strides=[I64(4)], itemsize=I64(4), meminfo=None
+        )
+        return array._getvalue()
+
+    return types.uint32[::1](count), lower
+
+
 # A panel is a (features, rows) array: this many float rows, or this many int16 rows.
-PANEL, COARSE_PANEL = 32, 128
+PANEL, COARSE_PANEL = 32, 64
 
 
 @implements(exact.feature, "cpu")
 def _panel_feature(points: Any, index: Any) -> Any:
-    if points.ndim != 2:
+    if getattr(points, "ndim", None) != 2:
         return None
     width = COARSE_PANEL if points.dtype == types.int16 else PANEL
     return lambda points, index: widened(load(points, index * width, width))

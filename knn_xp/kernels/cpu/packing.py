@@ -1,108 +1,124 @@
-"""Quantises points as `core.quantise` does, straight into the int16 panels that tiles read."""
+"""Quantises points as `core.quantise` does, straight into the int16 panels that tiles read.
+
+It takes a bundle of points at a time. Their error is not measured, but taken at its largest:
+half a unit in every feature, which is still a tiny share of an int16 code's length.
+"""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.blocks import run, spans, threads
-from knn_xp.core.embeddings import ROUNDING
+from knn_xp.core.embeddings import normalise
+from knn_xp.core.exact import divide, multiply, sqrt, where
 from knn_xp.core.memory import fitting
 from knn_xp.core.quantise import INT16_LIMIT, SHORTEST, Rounding, code_length
-from knn_xp.kernels.cpu.compiler import frozen, kernel
-from knn_xp.kernels.scalars import OPTIONS, shared
+from knn_xp.kernels.cpu.bundles import (
+    BUNDLE,
+    Bundle,
+    consecutive,
+    for_each_feature,
+    for_each_row,
+    strip_sums,
+    strips,
+)
+from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.lanes import fused, load, low_bits, prefetch, store, widened
+from knn_xp.kernels.cpu.tile import NATIVE
+from knn_xp.kernels.scalars import shared
 
-# These sums feed only bounds that allow for any order of addition. They call no shared function.
-reordered = njit(**{**OPTIONS, "fastmath": {"reassoc", "contract"}})
+assert NATIVE is not None
+GROUP = NATIVE.group
+# Adding this rounds a float64 to an integer, and leaves that in its lowest bits.
+ROUNDER = 1.5 * 2.0**52
+ONES, POSITIONS = np.ones(BUNDLE), np.arange(float(GROUP))
 
 
 class Packed(NamedTuple):
-    panels: Array  # int16 (panels, steps, width * group)
-    rounding: Rounding
-
-
-def aligned(shape: tuple[int, ...], dtype: type) -> Array:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
-@reordered
-def rough_square(a: Array, b: Array) -> float:
-    """The squared distance between two rows, to rounding."""
-    total = 0.0
-    for j in range(len(a)):
-        gap = np.float64(a[j]) - np.float64(b[j])
-        total += gap * gap
-    return total
+    panels: Array  # int16 (panels, steps, GROUP times the width in whole bundles)
+    lengths: Array  # of each point, from the centre
+    squares: Array  # of each point once rounded
 
 
 @shared
-def could_reach(rough: float, bound: float) -> bool:
-    """Whether a key that is `rough` when summed in some other order could be within `bound`."""
-    return rough <= bound * (1 + ROUNDING) + 2.0**-900
+def _gaps(rows: Bundle, shrink: Any, centre: Array, weight: float, step: int) -> Any:
+    """One group of features, times `shrink`, less the centre times `weight`."""
+    j, d = step * GROUP, len(centre)
+    if j + GROUP <= d:
+        x, origin = widened(strips(rows.X, rows.starts, j, GROUP)), load(centre, j, GROUP)
+        return fused(x, shrink, for_each_row(multiply(origin, -weight)))
+    x = for_each_feature(widened(strips(rows.X, rows.starts, j, 1)), GROUP)
+    return where(
+        for_each_row(load(POSITIONS, 0, GROUP)) < 1, fused(x, shrink, centre[j] * -weight), 0
+    )
 
 
-@reordered
-def _round(point: Array, centre: Array, gain: float, codes: Array) -> tuple[float, float]:
-    error, square = 0.0, 0.0
-    for j in range(len(point)):
-        scaled = (np.float64(point[j]) - centre[j]) * gain
-        code = np.rint(scaled)
-        codes[j] = np.int32(code)
-        error += (scaled - code) * (scaled - code)
-        square += code * code
-    return error, square
+@shared
+def _lengths(rows: Bundle, shrink: Any, centre: Array, weight: float, steps: int) -> Any:
+    total = multiply(shrink, 0)
+    for step in range(steps):
+        gaps = _gaps(rows, shrink, centre, weight, step)
+        total = fused(gaps, gaps, total)
+    return sqrt(strip_sums(total))
 
 
 @kernel
 def _pack(
-    points: Array,
-    centre: Array,
-    target: float,
-    codes: Array,
-    words: Array,
-    panels: Array,
-    out: Array,
-    first: int,
+    points: Array, unit: bool, centre: Array, target: float, width: int, first: int, out: Packed
 ) -> None:
-    """`words` and `panels` are viewed so that one element holds a group of features."""
-    width = panels.shape[2]
-    for i in range(len(points)):
-        length = math.sqrt(rough_square(points[i], centre))
-        length = length if length > SHORTEST else 0.0
-        error, square = _round(points[i], centre, target / length if length else 0.0, codes)
-        scale, row = length / target, first + i
-        out[0, row], out[1, row] = scale, length
-        out[2, row], out[3, row] = math.sqrt(error) * scale, square * scale * scale
-        panel, slot = panels[row // width], np.uint64(row % width)
-        for step in range(len(words)):
-            panel[step, slot] = words[step]
+    """With `unit`, the points are first brought to length 1."""
+    (n, d), (_, steps, stride) = points.shape, out.panels.shape
+    for head in range(0, n, width):
+        panel = out.panels[(first + head) // width]
+        for slot in range(0, min(width, n - head), BUNDLE):
+            start = head + slot
+            rows, shrink = (
+                consecutive(points, start),
+                for_each_feature(load(ONES, 0, BUNDLE), GROUP),
+            )
+            if unit:
+                length = _lengths(rows, shrink, centre, 0.0, steps)
+                shrink = for_each_feature(divide(1.0, where(length > 0, length, 1.0)), GROUP)
+            length = _lengths(rows, shrink, centre, 1.0, steps)
+            length = where(length > SHORTEST, length, 0.0)
+            gain = for_each_feature(divide(target, where(length > 0, length, math.inf)), GROUP)
+            total = multiply(gain, 0)
+            for step in range(steps):
+                for half in (0, BUNDLE):
+                    prefetch(points, (start + 2 * BUNDLE) * d + step * GROUP * BUNDLE + half)
+                codes = fused(_gaps(rows, shrink, centre, 1.0, step), gain, ROUNDER)
+                store(panel, step * stride + slot * GROUP, low_bits(codes))
+                total = fused(codes - ROUNDER, codes - ROUNDER, total)
+            scale = multiply(length, 1 / target)
+            store(out.lengths, first + start, length)
+            store(out.squares, first + start, multiply(multiply(strip_sums(total), scale), scale))
 
 
 def pack(
-    points: Callable[[slice], Array], count: int, centre: Array, width: int, group: int
+    rows: Callable[[slice], Array], transform: Any, count: int, centre: Array, width: int
 ) -> Packed:
-    """Panels of `width` rows from `count` points, which are fetched a span at a time."""
-    d, word = len(centre), np.int32 if group == 2 else np.int16
-    steps, target = -(-d // group), code_length(INT16_LIMIT, d)
-    panels, out = (
-        aligned((-(-count // width), steps, width * group), np.int16),
-        np.empty((4, count)),
-    )
+    """Panels of `width` points, from `count` rows that are fetched and transformed in spans."""
+    d, unit = len(centre), transform is normalise
+    shape = -(-count // width), -(-d // GROUP), -(-width // BUNDLE) * BUNDLE * GROUP
+    out = Packed(aligned(shape, np.int16), *np.empty((2, count + BUNDLE)))
 
     def block(span: slice) -> None:
-        codes, source = (
-            np.zeros(steps * group, np.int16),
-            frozen(np.ascontiguousarray(points(span))),
-        )
-        _pack(source, centre, target, codes, codes.view(word), panels.view(word), out, span.start)
+        points = frozen(np.ascontiguousarray(rows(span) if unit else transform(rows(span))))
+        _pack(points, unit, centre, code_length(INT16_LIMIT, d), width, span.start, out)
 
-    size = width * fitting(HOST, 48 * d * width, on_host=2**17 / (d * width))
-    run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
-    return Packed(panels, Rounding(*out))
+    if width < BUNDLE or count * d <= 2**14:  # Narrow panels' bundles overlap.
+        block(slice(0, count))
+    else:
+        size = width * fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
+        run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
+    return Packed(out.panels, out.lengths[:count], out.squares[:count])
+
+
+@shared
+def rounding(length: Array, square: Array, features: int) -> Rounding:
+    """What packing did to points."""
+    scale = length / code_length(INT16_LIMIT, features)
+    return Rounding(scale, length, scale * (math.sqrt(features) / 2), square)

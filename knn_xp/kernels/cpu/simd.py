@@ -1,40 +1,103 @@
 """The CPU's SIMD forms of the two innermost loops that it shares with CUDA."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from knn_xp.core.exact import indicator, where
+from knn_xp.core.exact import where
 from knn_xp.core.formulas import key
 from knn_xp.core.select import MISSING
 from knn_xp.kernels import shortlist, traversal
 from knn_xp.kernels.cpu.compiler import FEATURES
-from knn_xp.kernels.cpu.lanes import PANEL, bit_count, bits, compress, load, lowest_bit, store
-from knn_xp.kernels.scalars import implements, shared
-from knn_xp.kernels.shortlist import Shortlist, precedes, room_for
+from knn_xp.kernels.cpu.lanes import (
+    PANEL,
+    bit_count,
+    bits,
+    compress,
+    load,
+    lowest_bit,
+    stack_counters,
+    store,
+)
+from knn_xp.kernels.scalars import implements, seldom, shared
+from knn_xp.kernels.shortlist import RUN, Shortlist, extremes, precedes, room_for
 
-STEP = 16
+STEP, BUCKETS = 16, 4096
 
 
 def new_shortlist(k: int) -> Shortlist:
     return Shortlist(np.empty(room_for(k)), np.empty(room_for(k), np.int64))
 
 
-def _place_run(waiting: Any, start: int, stop: int) -> None:
+@shared
+def _place_by_counting(waiting: Any, start: int, stop: int, ties: bool) -> bool:
+    """Place each entry after those that precede it. Without `ties`, fails if two keys are equal."""
     keys, rows = waiting
-    half, ranks_at = len(keys) // 2, len(keys) - STEP
+    half, ranks_at, taken = len(keys) // 2, len(keys) - STEP, 0
     first = start
     while first < stop:
         some, their = load(keys, first, STEP), load(rows, first, STEP)
-        ranks = indicator(precedes(keys[np.uint64(start)], rows[np.uint64(start)], some, their))
-        for i in range(np.uint64(start + 1), np.uint64(stop)):
-            ranks = where(precedes(keys[i], rows[i], some, their), ranks + 1.0, ranks)
-        store(keys, ranks_at, ranks)
+        ranks = their ^ their
+        for i in range(np.uint64(start), np.uint64(stop)):
+            if ties:
+                ranks = where(precedes(keys[i], rows[i], some, their), ranks + 1, ranks)
+            else:
+                ranks = where(keys[i] < some, ranks + 1, ranks)
+        store(rows, ranks_at, ranks)
         for lane in range(min(STEP, stop - first)):
-            at = np.uint64(first + lane)
-            place = np.uint64(half + start + np.int64(keys[np.uint64(ranks_at + lane)]))
+            at, rank = np.uint64(first + lane), rows[np.uint64(ranks_at + lane)]
+            place = np.uint64(half + start + rank)
             keys[place], rows[place] = keys[at], rows[at]
+            taken |= 1 << rank
         first += STEP
+    return taken == (1 << (stop - start)) - 1
+
+
+@seldom
+def _place_by_spreading(waiting: Any, start: int, stop: int) -> bool:
+    """Deal the entries into buckets of equal width, and mend the order within each by insertion.
+
+    It fails, after one cheap pass, if the keys are so uneven that insertion would be slow.
+    """
+    keys, rows = waiting
+    (low, high), buckets = extremes(keys, start, stop), 2 * (stop - start)
+    scale, ends = (buckets - 1) / (high - low), stack_counters(BUCKETS)
+    if not 0 < scale < math.inf:
+        return False
+    for bucket in range(buckets):
+        ends[bucket] = 0
+    pairs, run = 0, range(np.uint64(start), np.uint64(stop))
+    for i in run:
+        own = np.uint32((keys[i] - low) * scale)
+        pairs += ends[own]
+        ends[own] += 1
+    if pairs > 6 * buckets:
+        return False
+    total = 0
+    for bucket in range(buckets):
+        ends[bucket], total = total, total + ends[bucket]
+    first, one = np.uint64(len(keys) // 2 + start), np.uint64(1)
+    for i in run:
+        own = np.uint32((keys[i] - low) * scale)
+        keys[first + ends[own]], rows[first + ends[own]] = keys[i], rows[i]
+        ends[own] += 1
+    for i in range(first + one, first + np.uint64(stop - start)):
+        value, row, at = keys[i], rows[i], np.uint64(i)
+        if value <= keys[i - one]:
+            while at > first and precedes(value, row, keys[at - one], rows[at - one]):
+                keys[at], rows[at] = keys[at - one], rows[at - one]
+                at -= one
+            keys[at], rows[at] = value, row
+    return True
+
+
+def _place_run(waiting: Any, start: int, stop: int) -> bool:
+    if stop - start > RUN:
+        return 2 * (stop - start) <= BUCKETS and _place_by_spreading(waiting, start, stop)
+    return _place_by_counting(waiting, start, stop, False) or _place_by_counting(
+        waiting, start, stop, True
+    )
 
 
 def _append_by_compressing(waiting: Any, count: int, rows: Any, bound: float) -> int:

@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from knn_xp.kernels.cpu.bundles import BUNDLE
 from knn_xp.kernels.cpu.compiler import FEATURES
 from knn_xp.kernels.cpu.lanes import I32, I64, address, call_llvm, splat
 
@@ -73,9 +74,7 @@ def emit_tile(builder: Any, shape: Shape, steps: Any, pointer: Any) -> Any:
             for v in range(vectors)
         ]
         for q in range(queries):
-            word = broadcast(
-                "queries", index(loop.index, queries, q), group, ir.IntType(16 * group)
-            )
+            word = broadcast("queries", index(loop.index, BUNDLE, q), group, ir.IntType(16 * group))
             query = builder.sext(builder.bitcast(word, narrow), wide)
             for row, total in zip(rows, totals[q], strict=True):
                 products = builder.mul(row, query)
@@ -114,8 +113,9 @@ def score_tile(
 ) -> Any:
     """Score a panel of queries against a panel of rows. Returns a bit for each query with a hit.
 
-    Panels are int16 (steps, width * group). `query_terms` holds the queries' factors, then their
-    limits; `row_terms` the rows' factors, then their offsets. `scores` gets (queries, rows).
+    Panels are int16 (steps, width * group), and the queries' is a bundle wide. `query_terms` holds
+    their factors, then their limits; `row_terms` the rows' factors, then their offsets. `scores`
+    gets (queries, rows).
     """
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
