@@ -1,10 +1,14 @@
-"""A balanced k-d tree in flat arrays, and how array operations build it."""
+"""A balanced k-d tree in flat arrays, and how array operations build it.
+
+Rounding is monotonic, so a formula applied to the gaps to a box or a plane gives no more than
+the key of any row beyond it. Bounds therefore need no margin, only `<=` to keep ties.
+"""
 
 import math
 from typing import NamedTuple
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.exact import widen
+from knn_xp.core.exact import maximum, widen
 from knn_xp.core.select import MISSING, along
 
 LEAF = 32
@@ -15,7 +19,7 @@ class Tree(NamedTuple):
 
     axes: Array  # (L,) the feature that each inner node splits
     splits: Array  # (L,) rows on the left are at most this, rows on the right at least
-    boxes: Array  # (2L, 2, d) each node's lowest and highest coordinates
+    boxes: Array  # (2L, 2, d) each node's lowest and highest coordinates; see `cpu.tree_build`
     panels: Array  # (L, d, width) each leaf's points; spare places hold infinity
     rows: Array  # (L, width) their row numbers; spare places hold MISSING
     depth: int  # L is 2 to this power
@@ -25,7 +29,12 @@ def depth_for(n: int) -> int:
     return ((n - 1) // LEAF).bit_length()
 
 
-def nest_boxes(leaves: Array) -> Array:
+def gap_to_box(low: Array, high: Array, x: Array) -> Array:
+    """How far a coordinate lies outside a box."""
+    return maximum(maximum(low - x, x - high), 0.0)
+
+
+def _nest_boxes(leaves: Array) -> Array:
     """Every node's box, from the (L, 2, d) boxes of the leaves."""
     xp, levels = namespace(leaves), [leaves]
     while levels[0].shape[0] > 1:
@@ -54,7 +63,7 @@ def build(X: Array) -> Tree:
         slots = along(slots, order)
     slots = xp.reshape(slots, (2**depth, -1))
     panels = gather(columns, slots[:, None, :] + starts[:, None])
-    boxes = nest_boxes(xp.stack([xp.min(panels, axis=2), xp.max(panels, axis=2)], axis=1))
+    boxes = _nest_boxes(xp.stack([xp.min(panels, axis=2), xp.max(panels, axis=2)], axis=1))
     panels = xp.where(slots[:, None, :] < n, panels, math.inf)
     return Tree(
         xp.concat(axes),

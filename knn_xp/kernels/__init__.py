@@ -1,5 +1,5 @@
 """Hot loops in Python, compiled by Numba. Importing this package does not import Numba.
 
-`scalars`, `shortlist` and `traversal` hold the logic that the CPU and CUDA share. It allocates
+`scalars`, `scores` and `shortlist` hold the logic that the CPU and CUDA share. It allocates
 nothing: callers pass scratch buffers. `cpu` and `cuda` hold what drives it on each.
 """

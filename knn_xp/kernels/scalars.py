@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from knn_xp.core import exact, formulas, quantise
+from knn_xp.core import exact, formulas, quantise, tree
 
 # Without an explicit `fastmath`, a function would inherit its first caller's.
 # No kernel allocates, so reference counting is off.
@@ -81,5 +81,6 @@ for _function in (
     quantise.query_factor,
     quantise.score_limit,
     quantise.farthest,
+    tree.gap_to_box,
 ):
     shared(_function)

@@ -24,7 +24,7 @@ class Shortlist(NamedTuple):
 
 def room_for(k: int) -> int:
     """The length of a shortlist's arrays, with room for 2k + 8 candidates and three more runs."""
-    return 2 * RUN * ((2 * k + 8) // RUN + 4)
+    return 2 * (2 * k + 8 + 3 * RUN)
 
 
 @shared
@@ -39,14 +39,6 @@ def count_before(keys: Array, rows: Array, start: int, stop: int, key: float, ro
     for i in range(start, stop):
         count += int(precedes(keys[i], rows[i], key, row))
     return count
-
-
-@shared
-def extremes(values: Array, start: int, stop: int) -> tuple[float, float]:
-    low = high = values[start]
-    for i in range(np.uint64(start), np.uint64(stop)):
-        low, high = values[i] if values[i] < low else low, values[i] if values[i] > high else high
-    return low, high
 
 
 def place_run(waiting: Shortlist, start: int, stop: int) -> bool:

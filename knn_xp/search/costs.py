@@ -56,15 +56,15 @@ def scan(job: Job, formula: Formula) -> tuple[str, float]:
         cost = n * (0.02 * d + 0.1) + 2 * reading + ranking * (1 + math.log2(n / k))
         cost += (2e5 + n * d * 1.5) / job.expected
         name, least = ("coarse", cost) if cost < least else (name, least)
-    return name, least + 7 * k * math.log2(4 * n / k)
+    return name, least + 400 + 7 * k * math.log2(4 * n / k)
 
 
 def tree_building(job: Job) -> float:
-    return job.n * (6 * math.log2(job.n / 16 + 1) + job.d) + 1e5
+    return job.n * (4.5 * math.log2(job.n / 16 + 1) + 2 * job.d) + 4e4
 
 
 def tree_query(job: Job, leaves: float) -> float:
-    return leaves * (60 + 5 * job.d) + 30 * job.k
+    return leaves * (35 + 7 * job.d) + 12 * job.k + 100
 
 
 def usual_leaves(job: Job) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from knn_xp.core import tree as flat
 from knn_xp.core.arrays import Array, gather, namespace, place_of
 from knn_xp.core.blocks import checkpoint, spans
-from knn_xp.core.exact import maximum, widen
+from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
 from knn_xp.core.keys import by_feature
 from knn_xp.core.memory import fitting
@@ -71,9 +71,7 @@ def _search_on_core(
         elif level < leaves:
             query, node = xp.concat([query, query]), xp.concat([2 * node, 2 * node + 1])
             points, boxes = gather(queries, query), gather(tree.boxes, node)
-            gaps = by_feature(
-                maximum(xp.maximum(boxes[:, 0, :] - points, points - boxes[:, 1, :]), 0.0)
-            )
+            gaps = by_feature(flat.gap_to_box(boxes[:, 0, :], boxes[:, 1, :], points))
             near = xp.nonzero(formula.key(gaps, place.full((d, 1), 0.0)) <= gather(limit, query))[0]
             pending.append((2 * level, gather(query, near), gather(node, near)))
         elif query.shape[0]:

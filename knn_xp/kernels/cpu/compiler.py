@@ -39,7 +39,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
     raw = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(

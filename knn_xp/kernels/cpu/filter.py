@@ -29,8 +29,8 @@ from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit
 from knn_xp.kernels.cpu.packing import Packed, pack, rounding
-from knn_xp.kernels.cpu.ranking import SPARE, give_keys, keep, kth_score
-from knn_xp.kernels.cpu.simd import new_shortlist
+from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, give_keys, keep, kth_score
+from knn_xp.kernels.cpu.sorting import new_shortlist
 from knn_xp.kernels.cpu.tile import score_tile
 from knn_xp.kernels.scalars import seldom, shared
 from knn_xp.kernels.scores import Limits, limit_for, rounding_of
@@ -93,7 +93,7 @@ def _thin(
     # The most promising rows go first, as their keys may spare the rest.
     done, cut = 0, kth
     while done < count:
-        batch = keep(scores[done:], places[done:], count - done, cut)
+        batch = bring_forward(scores[done:], places[done:], count - done, cut)
         bound = _rank(job, query, places[done : done + batch], found, waiting)
         limit = min(limit, limit_for(job.limits, query, bound))
         done, count, cut = done + batch, count if cut < limit else done, limit
@@ -179,7 +179,7 @@ class Int16Cell:
         panels, *sizes = pack(probe.points.__getitem__, unchanged, m, self.centre, QUERIES)
         limits = Limits(self.frame, rounding(*sizes, d), probe.allowance, embedding.stretch)
         job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, embedding.tight)
-        capacity = 32 * ((2 * k + SPARE + ROWS) // 32 + 1)
+        capacity = 2 * k + SPARE + ROWS + 16
 
         def scan(found: Found, span: slice) -> Found:
             terms = np.full((len(panels), 2 * QUERIES), -np.inf, np.float32)
@@ -189,7 +189,7 @@ class Int16Cell:
                 np.empty((m, capacity), np.int64),
                 np.zeros(m, np.int64),
             )
-            scores, waiting = aligned((QUERIES, ROWS), np.float32), new_shortlist(capacity // 2)
+            scores, waiting = aligned((QUERIES, ROWS), np.float32), new_shortlist(capacity // 2 + 1)
             _scan(
                 job,
                 panels,

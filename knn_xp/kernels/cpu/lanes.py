@@ -173,16 +173,6 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def compress(typing: Any, vector: Any, mask: Any) -> Any:
-    """The lanes whose mask is set, moved to the front. The rest are undefined."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return call_llvm(builder, "experimental.vector.compress", *args, args[0].type(ir.Undefined))
-
-    return vector(vector, mask), lower
-
-
-@intrinsic
 def widened(typing: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if vector.dtype != types.float32:
@@ -212,6 +202,27 @@ def bits(typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), I64)
 
     return types.int64(mask), lower
+
+
+def _across(name: str) -> Any:
+    """An intrinsic that reduces a vector of floats, none of them NaN, in any order."""
+
+    def reduce(typing: Any, vector: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = args[0].type
+            declared = cgutils.get_or_insert_function(
+                builder.module,
+                ir.FunctionType(kind.element, [kind]),
+                f"llvm.vector.reduce.{name}.v{kind.count}{kind.element.intrinsic_name}",
+            )
+            return builder.call(declared, args, fastmath=("nnan", "nsz"))
+
+        return vector.dtype(vector), lower
+
+    return intrinsic(reduce)
+
+
+lane_min, lane_max = _across("fmin"), _across("fmax")
 
 
 @intrinsic

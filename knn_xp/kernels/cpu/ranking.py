@@ -1,14 +1,18 @@
 """Thins out a list of candidates without sorting it, and ranks those left by their exact keys."""
 
+import math
+
 import numpy as np
 
 from knn_xp.core.arrays import Array
+from knn_xp.core.exact import maximum
 from knn_xp.core.formulas import Formula, key
 from knn_xp.core.select import Found
 from knn_xp.kernels.cpu.bundles import BUNDLE, listed
 from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store
+from knn_xp.kernels.cpu.sorting import extremes
 from knn_xp.kernels.scalars import shared
-from knn_xp.kernels.shortlist import Shortlist, extremes
+from knn_xp.kernels.shortlist import Shortlist
 
 # A list is thinned once it holds this many more than 2k.
 SPARE = 8
@@ -16,13 +20,18 @@ SPARE = 8
 
 @shared
 def kth_score(scores: Array, count: int, k: int) -> float:
-    """A value with k, or a few more, of the scores at or below it, found by bisection."""
-    low, high = extremes(scores, 0, count)
+    """A value with k, or a few more, of the scores at or below it, found by bisection.
+
+    It overwrites the sixteen places after them.
+    """
+    for i in range(count, 8):
+        scores[i] = scores[0]
+    low, high = extremes(scores, 0, max(count, 8))
+    store(scores, count, maximum(load(scores, 0, 16), math.inf))
     for _ in range(24):
         middle, below = np.float32(0.5) * (low + high), 0
-        for i in range(0, count, 32):
-            mask = bits(load(scores, i, 32) <= middle)
-            below += bit_count(mask & ((1 << min(count - i, 32)) - 1))
+        for i in range((count + 15) // 16):
+            below += bit_count(bits(load(scores, 16 * i, 16) <= middle))
         low, high = (middle, high) if below < k else (low, middle)
         if k <= below <= k + k // 16:
             break
@@ -31,7 +40,18 @@ def kth_score(scores: Array, count: int, k: int) -> float:
 
 @shared
 def keep(scores: Array, rows: Array, count: int, limit: float) -> int:
-    """Move the candidates within `limit` to the front, and return how many they are."""
+    """Drop the candidates beyond `limit`, and return how many are left."""
+    kept = np.uint64(0)
+    for i in range(count):
+        score, row = scores[i], rows[i]
+        scores[kept], rows[kept] = score, row
+        kept += np.uint64(score <= limit)
+    return int(np.int64(kept))
+
+
+@shared
+def bring_forward(scores: Array, rows: Array, count: int, limit: float) -> int:
+    """`keep`, but the others follow. That makes it slower."""
     kept = np.uint64(0)
     for i in range(count):
         score, row = scores[i], rows[i]

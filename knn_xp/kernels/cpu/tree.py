@@ -1,4 +1,4 @@
-"""Runs the shared tree traversal over a block of queries, in spatial order."""
+"""Searches the tree for a block of queries, in spatial order."""
 
 import math
 
@@ -6,13 +6,15 @@ import numpy as np
 
 from knn_xp.core.arrays import Array
 from knn_xp.core.blocks import checkpoint
-from knn_xp.core.formulas import Formula
+from knn_xp.core.embeddings import ROUNDING
+from knn_xp.core.exact import feature, maximum
+from knn_xp.core.formulas import Formula, add
 from knn_xp.core.select import MISSING, Found
-from knn_xp.core.tree import Tree
+from knn_xp.core.tree import LEAF, Tree
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import prefetch
-from knn_xp.kernels.cpu.simd import new_shortlist
-from knn_xp.kernels.traversal import DEEPEST, Scratch, search_tree
+from knn_xp.kernels.cpu.walk import FAN, Scratch, walk
+from knn_xp.kernels.scalars import shared
 
 AHEAD = 8
 
@@ -21,7 +23,7 @@ AHEAD = 8
 def _order_by_home(
     tree: Tree, queries: Array, homes: Array, shift: int, starts: Array, order: Array
 ) -> None:
-    """Find each query's leaf, and counting-sort the queries by it, less its last `shift` bits."""
+    """Find each query's leaf node, and counting-sort them by it, less its last `shift` bits."""
     m, leaves = len(queries), len(tree.rows)
     for first in range(0, m, 256):
         some = range(np.uint64(first), np.uint64(min(first + 256, m)))
@@ -32,15 +34,24 @@ def _order_by_home(
                     queries[i, np.uint64(tree.axes[node])] >= tree.splits[node]
                 )
     for i in range(m):
-        homes[i] -= leaves
-        starts[np.uint64(homes[i] >> shift)] += 1
+        starts[np.uint64(homes[i] - leaves >> shift)] += 1
     total = 0
     for bucket in range(len(starts)):
         starts[bucket], total = total, total + starts[bucket]
     for i in range(m):
-        own = np.uint64(homes[i] >> shift)
+        own = np.uint64(homes[i] - leaves >> shift)
         order[np.uint64(starts[own])] = i
         starts[own] += 1
+
+
+@shared
+def _farthest(formula: Formula, tree: Tree, node: int, query: Array) -> float:
+    """A key that no row of a node exceeds."""
+    boxes, lane, total = tree.boxes[np.uint64(node) // np.uint64(FAN)], np.uint32(node) % FAN, 0.0
+    for j in range(len(query)):
+        x = feature(query, j)
+        total = add(formula, total, maximum(x - boxes[j, 0, lane], boxes[j, 1, lane] - x))
+    return total * (1 + ROUNDING)  # A fractional power may round differently on a vector.
 
 
 @kernel
@@ -58,11 +69,15 @@ def _search(
     """Answer queries until `allowed` leaves are scanned. Returns how many of each were.
 
     Each query first tries a guess at its bound, taken from the queries before it. If k rows lie
-    within the guess they are its answer; if not, it searches again. The guess's margin adapts so
-    that about one query in twenty does.
+    within the guess they are its answer; if not, it tries a wider one. The guess's margin adapts
+    so that about one query in fifteen does.
     """
     k, d = found.keys.shape[1], queries.shape[1]
-    typical, margin, scanned = math.inf, 1.5, 0
+    typical, margin, scanned = math.inf, 0.1 + 3 / math.sqrt(k * d), 0
+    # Each node this many levels above the leaves holds k rows, since a leaf is at least half full.
+    height = 0
+    while LEAF // 2 << height < k:
+        height += 1
     for position in range(len(order)):
         ahead = order[min(position + AHEAD, len(order) - 1)]
         prefetch(queries, ahead * d)
@@ -71,20 +86,22 @@ def _search(
             prefetch(found.keys, ahead * k + offset)
             prefetch(found.rows, ahead * k + offset)
         query = np.uint64(order[position])
-        keys, rows = found.keys[query], found.rows[query]
-        guess = min(typical * margin, bound)
+        point, home, keys, rows = queries[query], homes[query], found.keys[query], found.rows[query]
+        sure = (
+            min(bound, _farthest(formula, tree, home >> height, point))
+            if height < tree.depth
+            else bound
+        )
+        guess, growth = min(typical * (1 + margin), sure), 1 + margin
         while True:
-            place = np.uint64(k)
-            while place:
-                place -= np.uint64(1)
+            for place in range(k):
                 keys[place], rows[place] = guess, MISSING
-            scanned += search_tree(
-                formula, tree, queries[query], homes[query], Found(keys, rows), scratch
-            )
-            if rows[k - 1] != MISSING or guess == bound:
+            scanned += walk(formula, tree, point, home, Found(keys, rows), scratch)
+            if rows[k - 1] != MISSING or guess == sure:
                 break
-            guess, margin = bound, min(margin * 1.02, 1e3)
-        margin = max(margin * 0.999, 1.0)
+            growth, margin = growth * growth * 1.2, min(margin * 1.07, 1e3)
+            guess = min(guess * growth, sure) if guess > 0 else sure
+        margin = max(margin * 0.995, 0.01)
         last = keys[k - 1]
         typical = 0.75 * typical + 0.25 * last if 0.01 * typical < last < 4 * typical else last
         if scanned >= allowed:
@@ -102,7 +119,7 @@ def search(formula: Formula, tree: Tree, queries: Array, k: int, bound: float) -
     )
     _order_by_home(tree, queries, homes, shift, np.zeros(len(tree.rows) >> shift, np.int64), order)
     found = Found(np.empty((m, k)), np.empty((m, k), np.int64))
-    scratch, total = Scratch(new_shortlist(k), np.empty(DEEPEST, np.int64)), 0
+    scratch, total = Scratch.for_search(tree, k), 0
     while len(order):
         checkpoint()
         done, scanned = _search(

@@ -1,4 +1,8 @@
-"""Builds the k-d tree of `core.tree` by selection instead of sorting, a subtree to a thread."""
+"""Builds the k-d tree of `core.tree` by selection instead of sorting, a subtree to a thread.
+
+Its boxes are laid out for vectors, as (groups, d, 2, FAN): node i is in lane i % FAN of group
+i // FAN, so the group with a node's own number holds the nodes three levels below it.
+"""
 
 import math
 
@@ -7,8 +11,9 @@ import numpy as np
 from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.blocks import run, threads
 from knn_xp.core.select import MISSING
-from knn_xp.core.tree import LEAF, Tree, depth_for, nest_boxes
-from knn_xp.kernels.cpu.compiler import frozen, kernel
+from knn_xp.core.tree import LEAF, Tree, depth_for
+from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.walk import FAN
 from knn_xp.kernels.scalars import shared
 
 
@@ -86,13 +91,22 @@ def _grow(
             start, stop = _start(n, bottom, leaf), _start(n, bottom, leaf + 1)
             for slot in range(LEAF):
                 tree.rows[leaf, slot] = order[start + slot] if start + slot < stop else MISSING
+            group, lane = divmod(len(tree.rows) + leaf, FAN)
             for j in range(d):
-                tree.boxes[leaf, 0, j], tree.boxes[leaf, 1, j] = _extent(
-                    X, order, start, stop, 1, j
-                )
+                box = tree.boxes[group, j]
+                box[0, lane], box[1, lane] = _extent(X, order, start, stop, 1, j)
                 for slot in range(LEAF):
                     row = tree.rows[leaf, slot]
                     tree.panels[leaf, j, slot] = math.inf if row == MISSING else X[row, j]
+
+
+@kernel
+def _nest_boxes(boxes: Array, leaves: int) -> None:
+    for node in range(leaves - 1, 0, -1):
+        own, below, left = boxes[node // FAN], boxes[2 * node // FAN], 2 * node % FAN
+        for j in range(len(own)):
+            own[j, 0, node % FAN] = min(below[j, 0, left], below[j, 0, left + 1])
+            own[j, 1, node % FAN] = max(below[j, 1, left], below[j, 1, left + 1])
 
 
 def build(X: Array) -> Tree:
@@ -102,8 +116,8 @@ def build(X: Array) -> Tree:
     tree = Tree(
         np.zeros(leaves, np.int64),
         np.zeros(leaves),
-        np.empty((leaves, 2, d), X.dtype),
-        np.empty((leaves, d, LEAF), X.dtype),
+        aligned((-(-2 * leaves // FAN), d, 2, FAN), X.dtype),
+        aligned((leaves, d, LEAF), X.dtype),
         np.empty((leaves, LEAF), np.int64),
         depth,
     )
@@ -117,4 +131,5 @@ def build(X: Array) -> Tree:
     for level in range(top):
         grow(level, level + 1)
     grow(top, depth)
-    return tree._replace(boxes=nest_boxes(tree.boxes))
+    _nest_boxes(tree.boxes, leaves)
+    return tree

@@ -16,11 +16,11 @@ from knn_xp.core.formulas import Formula, key
 from knn_xp.core.quantise import CANARY, query_factor
 from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import Tree
-from knn_xp.kernels import shortlist, traversal
+from knn_xp.kernels import shortlist
+from knn_xp.kernels.cuda.traversal import Scratch, search_tree
 from knn_xp.kernels.scalars import implements, shared
 from knn_xp.kernels.scores import Limits, limit_for, rounding_of
 from knn_xp.kernels.shortlist import Shortlist, count_before, precedes
-from knn_xp.kernels.traversal import Scratch, search_tree
 
 if not config.ENABLE_CUDASIM:
     from numba.cuda import libdevice
@@ -28,7 +28,6 @@ if not config.ENABLE_CUDASIM:
     # The compiler would fuse a plain product into the next sum, and round unlike the CPU.
     implements(exact.multiply, "cuda")(lambda a, b: lambda a, b: libdevice.dmul_rn(a, b))
     implements(shortlist.place_run, "cuda")(lambda *args: shortlist.place_run)
-    implements(traversal.scan_leaf, "cuda")(lambda *args: traversal.scan_leaf)
 
 MOST_THREADS = 256
 # Each thread tests this many scores between two barriers.

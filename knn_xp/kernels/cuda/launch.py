@@ -7,8 +7,8 @@ from knn_xp.core.memory import fitting
 from knn_xp.core.select import MISSING, Found, merge
 from knn_xp.core.tree import Tree, home_leaves
 from knn_xp.kernels.cuda import kernels, runtime
+from knn_xp.kernels.cuda.traversal import DEEPEST
 from knn_xp.kernels.shortlist import Shortlist, room_for
-from knn_xp.kernels.traversal import DEEPEST
 
 THREADS = kernels.MOST_THREADS
 # Enough blocks to fill the largest cards.

@@ -1,33 +1,38 @@
-"""The CPU's SIMD forms of the two innermost loops that it shares with CUDA."""
+"""How the CPU puts a run of candidates in order, with few branches that depend on the keys."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from knn_xp.core.exact import where
-from knn_xp.core.formulas import key
-from knn_xp.core.select import MISSING
-from knn_xp.kernels import shortlist, traversal
-from knn_xp.kernels.cpu.compiler import FEATURES
+from knn_xp.core.arrays import Array
+from knn_xp.core.exact import maximum, minimum, where
+from knn_xp.kernels import shortlist
 from knn_xp.kernels.cpu.lanes import (
-    PANEL,
-    bit_count,
-    bits,
-    compress,
+    lane_max,
+    lane_min,
     load,
-    lowest_bit,
     stack_counters,
     store,
 )
 from knn_xp.kernels.scalars import implements, seldom, shared
-from knn_xp.kernels.shortlist import RUN, Shortlist, extremes, precedes, room_for
+from knn_xp.kernels.shortlist import RUN, Shortlist, precedes, room_for
 
 STEP, BUCKETS = 16, 4096
 
 
 def new_shortlist(k: int) -> Shortlist:
     return Shortlist(np.empty(room_for(k)), np.empty(room_for(k), np.int64))
+
+
+@shared
+def extremes(values: Array, start: int, stop: int) -> tuple[float, float]:
+    """The lowest and the highest of at least eight values."""
+    low = high = load(values, stop - 8, 8)
+    for i in range((stop - start - 1) // 8):
+        some = load(values, start + 8 * i, 8)
+        low, high = minimum(some, low), maximum(some, high)
+    return lane_min(low), lane_max(high)
 
 
 @shared
@@ -100,37 +105,4 @@ def _place_run(waiting: Any, start: int, stop: int) -> bool:
     )
 
 
-def _append_by_compressing(waiting: Any, count: int, rows: Any, bound: float) -> int:
-    for part in (0, 8, 16, 24):
-        keys, their = load(waiting.keys, len(waiting.keys) // 2 + part, 8), load(rows, part, 8)
-        mask = (keys <= bound) & (their != MISSING)
-        store(waiting.keys, count, compress(keys, mask))
-        store(waiting.rows, count, compress(their, mask))
-        count += bit_count(bits(mask))
-    return count
-
-
-def _append_one_by_one(waiting: Any, count: int, rows: Any, bound: float) -> int:
-    half = len(waiting.keys) // 2
-    mask = bits((load(waiting.keys, half, PANEL) <= bound) & (load(rows, 0, PANEL) != MISSING))
-    while mask:
-        slot, at = lowest_bit(mask), np.uint64(count)
-        waiting.keys[at], waiting.rows[at] = waiting.keys[np.uint64(half) + slot], rows[slot]
-        count += 1
-        mask &= mask - 1
-    return count
-
-
-# Appends those of a panel's keys, put at the start of the second half, that are within the bound.
-_append = shared(_append_by_compressing if "+avx512f" in FEATURES else _append_one_by_one)
-
-
-def _scan_leaf(
-    formula: Any, tree: Any, leaf: int, query: Any, bound: float, waiting: Any, count: int
-) -> int:
-    store(waiting.keys, len(waiting.keys) // 2, key(formula, query, tree.panels[np.uint64(leaf)]))
-    return _append(waiting, count, tree.rows[np.uint64(leaf)], bound)
-
-
 implements(shortlist.place_run, "cpu")(lambda *args: _place_run)
-implements(traversal.scan_leaf, "cpu")(lambda *args: _scan_leaf)

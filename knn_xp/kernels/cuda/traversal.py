@@ -1,8 +1,4 @@
-"""The k-d tree search for one query.
-
-Rounding is monotonic, so a formula applied to the gaps to a box or a plane gives no more than
-the key of any row beyond it. Bounds therefore need no margin, only `<=` to keep ties.
-"""
+"""The k-d tree search for one query on one thread, depth first, with a stack that stays small."""
 
 import math
 from typing import NamedTuple
@@ -10,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.exact import feature, maximum
+from knn_xp.core.exact import feature
 from knn_xp.core.formulas import Formula, add, key
 from knn_xp.core.select import MISSING, Found
-from knn_xp.core.tree import Tree
+from knn_xp.core.tree import Tree, gap_to_box
 from knn_xp.kernels.scalars import shared
 from knn_xp.kernels.shortlist import Shortlist, absorb
 
@@ -25,7 +21,8 @@ class Scratch(NamedTuple):
     stack: Array  # (DEEPEST,) nodes still to visit
 
 
-def scan_leaf(
+@shared
+def _scan_leaf(
     formula: Formula,
     tree: Tree,
     leaf: int,
@@ -34,7 +31,7 @@ def scan_leaf(
     waiting: Shortlist,
     count: int,
 ) -> int:
-    """Add a leaf's rows within `bound` to the `count` that wait. The CPU has a SIMD form."""
+    """Add a leaf's rows within `bound` to the `count` that wait."""
     for slot in range(tree.rows.shape[1]):
         row, value = tree.rows[leaf, slot], key(formula, query, tree.panels[leaf, :, slot])
         if value <= bound and row != MISSING:
@@ -48,9 +45,8 @@ def _box_key(formula: Formula, tree: Tree, node: int, query: Array) -> float:
     low, high = tree.boxes[np.uint64(node), 0], tree.boxes[np.uint64(node), 1]
     total = 0.0
     for j in range(len(query)):
-        x = feature(query, j)
         total = add(
-            formula, total, maximum(maximum(feature(low, j) - x, x - feature(high, j)), 0.0)
+            formula, total, gap_to_box(feature(low, j), feature(high, j), feature(query, j))
         )
     return total
 
@@ -82,7 +78,7 @@ def search_tree(
                 node = 2 * node + (gap >= 0)
                 stack[np.uint64(depth)] = node ^ 1
                 depth += add(formula, 0.0, gap) <= bound
-            count = scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
+            count = _scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
             scanned += 1
         if depth == 0 or count >= batch:
             bound, count, batch = absorb(waiting, count, best.keys, best.rows), 0, k
