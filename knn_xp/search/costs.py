@@ -64,7 +64,7 @@ def tree_building(job: Job) -> float:
 
 
 def tree_query(job: Job, leaves: float) -> float:
-    return leaves * (35 + 7 * job.d) + 12 * job.k + 100
+    return leaves * (22 + 5.5 * job.d) + 15 * job.k + 100
 
 
 def usual_leaves(job: Job) -> float:

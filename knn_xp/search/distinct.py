@@ -24,11 +24,11 @@ def _fingerprints(rows: Array) -> Array:
 def repeats_heavily(X: Array, copies: int) -> bool:
     """Whether a sample suggests that many rows each have far more than this many copies."""
     xp, n = namespace(X), X.shape[0]
-    prints = xp.sort(_fingerprints(spread_sample(X, SAMPLE)), stable=False)
-    lag = 2 + 4 * copies * prints.shape[0] // n
+    prints = xp.sort(_fingerprints(spread_sample(X, min(SAMPLE, 64 + n // 16))), stable=False)
+    lag = 2 + 2 * copies * prints.shape[0] // n
     return (
         lag < prints.shape[0]
-        and int(xp.count_nonzero(prints[lag:] == prints[:-lag])) > SAMPLE // 32
+        and int(xp.count_nonzero(prints[lag:] == prints[:-lag])) > prints.shape[0] // 32
     )
 
 

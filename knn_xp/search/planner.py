@@ -64,7 +64,7 @@ class Planner:
         expected = max(self.served, m) * (1024 if self.calls >= IN_SERVICE else 1)
         (n, d), copies = self.X.shape, max(16, 1 << (k - 1).bit_length())
         job = Job(n, d, m, k, self.itemsize, max(self.served, m), expected)
-        if job.n >= 8 * copies and expected >= 32 and job.n * expected >= 2**21:
+        if job.n >= 3 * copies and expected >= 32 and n * (d + 16) * expected >= 2**25:
             rows, planner = self._once(("distinct", copies), lambda: self._thinned(copies))
             if planner is not None:
                 return distinct.Distinct(rows, self._within(planner, job._replace(n=rows.shape[0])))
@@ -113,8 +113,11 @@ class Planner:
         name, each = costs.scan(job, formula)
         if self.algorithm == "auto" and on_cpu:
             saving = job.expected * (each - costs.tree_query(job, costs.usual_leaves(job)))
-            tree = d <= 16 and saving > costs.tree_building(job) * (
-                1 if d <= 5 else 4 if d == 6 else 16
+            building = costs.tree_building(job)
+            # Only a built tree shows how well it prunes, so a long scan always risks a share on it.
+            tree = d <= 16 and (
+                saving > building * (1 if d <= 5 else 3)
+                or job.expected * each > 16 * (building + 1e5)
             )
         else:
             tree = forced or (

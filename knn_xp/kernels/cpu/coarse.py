@@ -16,6 +16,7 @@ from knn_xp.core.embeddings import robust_centre
 from knn_xp.core.formulas import Formula, Largest, key
 from knn_xp.core.select import Found, sweep
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.direct import Exact
 from knn_xp.kernels.cpu.lanes import COARSE_PANEL
 from knn_xp.kernels.cpu.ranking import give_keys
 from knn_xp.kernels.cpu.scan import scan
@@ -87,6 +88,11 @@ class Coarse:
         (m, d), queries = queries.shape, frozen(np.ascontiguousarray(queries, np.float64))
         codes = np.empty((m, d), np.int16)
         _round(queries, self.centre, self.gain, 0, codes.reshape(m, d, 1))
+        # Clipped codes, or sums that wrap, leave a distant query's coarse keys far below its limit.
+        distant = np.linalg.norm(queries - self.centre, self.formula.p, axis=1) * self.gain > (
+            CLIP if isinstance(self.formula, Largest) else 2**16
+        )
+        useless = 8 * np.count_nonzero(distant) > m
 
         def improve(found: Found, span: slice) -> Found:
             spare = np.empty(COARSE_PANEL, np.int16)
@@ -94,7 +100,9 @@ class Coarse:
                 self.formula, queries, codes, self.X, self.panels, self.gain, self.slack, spare
             )
             rows = slice(span.start * COARSE_PANEL, min(span.stop * COARSE_PANEL, len(self.X)))
-            return scan(scorer, m, found, rows)
+            return scan(
+                Exact.of(self.formula, queries, self.X) if useless else scorer, m, found, rows
+            )
 
         work, count = max(m, 8) * d * COARSE_PANEL, len(self.panels)
         return sweep(

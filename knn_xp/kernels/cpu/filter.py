@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.embeddings import Embedding, unchanged
+from knn_xp.core.embeddings import Embedding, normalise, unchanged
+from knn_xp.core.exact import minimum
 from knn_xp.core.formulas import Formula
 from knn_xp.core.quantise import (
     INT16_LIMIT,
@@ -27,7 +28,7 @@ from knn_xp.core.select import Found, sweep
 from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
-from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit
+from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit, store
 from knn_xp.kernels.cpu.packing import Packed, pack, rounding
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, give_keys, keep, kth_score
 from knn_xp.kernels.cpu.sorting import new_shortlist
@@ -51,6 +52,19 @@ class Job(NamedTuple):
     tight: bool
 
 
+class Panels(NamedTuple):
+    """See `score_tile`."""
+
+    codes: Array
+    terms: Array
+
+
+class Scratch(NamedTuple):
+    opening: Array  # (panels + 1, QUERIES, ROWS) scores; the last is for all later panels
+    minima: Array
+    waiting: Shortlist
+
+
 class Survivors(NamedTuple):
     scores: Array  # (queries, capacity) float32
     places: Array  # (queries, capacity) positions in the cell
@@ -67,6 +81,15 @@ def _rank(job: Job, query: int, places: Array, found: Found, waiting: Shortlist)
     return absorb(waiting, count, best.keys, best.rows)
 
 
+@shared
+def _limit_from(job: Job, query: int, score: float) -> float:
+    """In a tight embedding, a query's limit once k rows have at most this score."""
+    frame, own = job.limits.frame, rounding_of(job.limits, query)
+    allowance = job.limits.allowance[query]
+    reach = (farthest(frame, own, score) + allowance) * (1 + 2.0**-28)
+    return score_limit(frame, own, reach + allowance)
+
+
 @seldom
 def _thin(
     job: Job,
@@ -79,21 +102,21 @@ def _thin(
 ) -> float:
     """Make room in a query's list, or on the `last` call empty it. Returns the new limit."""
     scores, places = survivors.scores[query], survivors.places[query]
-    count, k = survivors.counts[query], found.keys.shape[1]
-    kth = kth_score(scores, count, k) if count > k else math.inf
-    if job.tight and count > k:
-        frame, own = job.limits.frame, rounding_of(job.limits, query)
-        allowance = job.limits.allowance[query]
-        reach = (farthest(frame, own, kth) + allowance) * (1 + 2.0**-28)
-        limit = min(limit, score_limit(frame, own, reach + allowance))
-        count = keep(scores, places, count, limit)
-        if not last and 2 * count <= 3 * k + SPARE:
-            survivors.counts[query] = count
-            return limit
+    count, k, kth = survivors.counts[query], found.keys.shape[1], math.inf
+    if not last or (count - k) * (job.X.shape[1] + 24) > 600:  # A few more are quicker to rank.
+        kth = kth_score(scores, count, k)
+        if job.tight:
+            limit, kth = min(limit, _limit_from(job, query, kth)), math.inf
+            count = keep(scores, places, count, limit)
+            if not last and 2 * count <= 3 * k + SPARE:
+                survivors.counts[query] = count
+                return limit
     # The most promising rows go first, as their keys may spare the rest.
     done, cut = 0, kth
     while done < count:
-        batch = bring_forward(scores[done:], places[done:], count - done, cut)
+        batch = count - done
+        if cut < math.inf:
+            batch = bring_forward(scores[done:], places[done:], batch, cut)
         bound = _rank(job, query, places[done : done + batch], found, waiting)
         limit = min(limit, limit_for(job.limits, query, bound))
         done, count, cut = done + batch, count if cut < limit else done, limit
@@ -101,49 +124,90 @@ def _thin(
     return limit
 
 
+@shared
+def _note(scores: Array, mask: int, panel: int, survivors: Survivors, query: int) -> int:
+    """Add the rows of a panel that a mask names to a query's list, and return its length."""
+    count = survivors.counts[query]
+    while mask:
+        lane, at = lowest_bit(mask), np.uint64(count)
+        survivors.scores[query, at] = scores[lane]
+        survivors.places[query, at] = panel * ROWS + np.int64(lane)
+        count, mask = count + 1, mask & (mask - 1)
+    survivors.counts[query] = count
+    return count
+
+
+@shared
+def _kth_minimum(scores: Array, slot: int, k: int, minima: Array) -> float:
+    """A score that k rows do not exceed: the k-th of the minima of about 3k groups of rows."""
+    sets = min(len(minima) // ROWS - 2, len(scores))
+    for own in range(sets):
+        least = load(scores[own], slot * ROWS, ROWS)
+        for panel in range(own + sets, len(scores), sets):
+            least = minimum(load(scores[np.uint64(panel)], slot * ROWS, ROWS), least)
+        store(minima, own * ROWS, least)
+    return kth_score(minima, sets * ROWS, k)
+
+
 @kernel
 def _scan(
     job: Job,
-    query_panels: Array,
-    query_terms: Array,
-    row_panels: Array,
-    terms: Array,
+    queries: Panels,
+    rows: Panels,
     start: int,
     stop: int,
     found: Found,
     survivors: Survivors,
-    scores: Array,
-    waiting: Shortlist,
+    scratch: Scratch,
 ) -> None:
-    m, full = len(job.queries), 2 * found.keys.shape[1] + SPARE
-    for i in range(m):
-        own = query_terms[i // QUERIES]
-        own[i % QUERIES] = query_factor(job.limits.frame, rounding_of(job.limits, i))
-        own[QUERIES + i % QUERIES] = limit_for(job.limits, i, found.keys[i, -1])
-    for panel in range(start, stop):
-        last = panel == stop - 1
-        for group in range(len(query_panels)):
-            own = query_terms[group]
-            hits = score_tile(query_panels[group], own, row_panels[panel], terms[panel], scores)
-            if last:
-                hits = (1 << min(QUERIES, m - group * QUERIES)) - 1
+    """Scan the panels from `start` to `stop`.
+
+    A limit falls fastest over the first rows, and nearly every panel there would have survivors.
+    So the scores of an opening are all kept, and set the limit before any of them is tested.
+    """
+    (m, k), (opening, minima, waiting) = found.keys.shape, scratch
+    full, opened, scores = 2 * k + SPARE, start + len(opening) - 1, opening[-1]
+    for group in range(len(queries.codes)):
+        codes, own = queries.codes[group], queries.terms[group]
+        size = min(QUERIES, m - group * QUERIES)
+        for slot in range(QUERIES):
+            own[slot], own[QUERIES + slot] = 0, -math.inf
+        for slot in range(size):
+            query = group * QUERIES + slot
+            own[slot] = query_factor(job.limits.frame, rounding_of(job.limits, query))
+            own[QUERIES + slot] = limit_for(job.limits, query, found.keys[query, -1])
+        for panel in range(start, opened):
+            score_tile(codes, own, rows.codes[panel], rows.terms[panel], opening[panel - start])
+        for slot in range(size if opened > start else 0):
+            query = group * QUERIES + slot
+            kth = _kth_minimum(opening[:-1], slot, k, minima)
+            limit = np.float32(min(own[QUERIES + slot], _limit_from(job, query, kth)))
+            for panel in range(start, opened):
+                kept = opening[np.uint64(panel - start), np.uint64(slot)]
+                mask = bits(load(kept, 0, ROWS) <= limit)
+                if mask and _note(kept, mask, panel, survivors, np.uint64(query)) > full:
+                    limit = np.float32(
+                        _thin(job, query, survivors, np.float64(limit), False, found, waiting)
+                    )
+            own[QUERIES + slot] = limit
+    for panel in range(opened, stop):
+        for group in range(len(queries.codes)):
+            own = queries.terms[group]
+            hits = score_tile(
+                queries.codes[group], own, rows.codes[panel], rows.terms[panel], scores
+            )
             while hits:
                 slot = np.int64(lowest_bit(hits))
                 hits &= hits - 1
-                query, limit = np.uint64(group * QUERIES + slot), own[np.uint64(QUERIES + slot)]
+                query, limit = group * QUERIES + slot, own[np.uint64(QUERIES + slot)]
                 mask = bits(load(scores, slot * ROWS, ROWS) <= limit)
-                count = survivors.counts[query]
-                while mask:
-                    lane, at = lowest_bit(mask), np.uint64(count)
-                    mask &= mask - 1
-                    survivors.scores[query, at] = scores[np.uint64(slot), lane]
-                    survivors.places[query, at] = panel * ROWS + np.int64(lane)
-                    count += 1
-                survivors.counts[query] = count
-                if last or count > full:
+                if _note(scores[np.uint64(slot)], mask, panel, survivors, np.uint64(query)) > full:
                     own[QUERIES + slot] = _thin(
-                        job, np.int64(query), survivors, np.float64(limit), last, found, waiting
+                        job, query, survivors, np.float64(limit), False, found, waiting
                     )
+    for query in range(m):
+        limit = queries.terms[query // QUERIES, QUERIES + query % QUERIES]
+        _thin(job, query, survivors, np.float64(limit), True, found, waiting)
 
 
 @kernel
@@ -171,41 +235,40 @@ class Int16Cell:
         packed = pack(fetch, transform, len(rows), self.centre, ROWS)
         # Every row's error is the same share of its length, so the longest speaks for all.
         self.frame = frame_of(rounding(packed.lengths.max(keepdims=True), 0.0, len(centre)))
-        self.panels, self.terms = packed.panels, aligned((len(packed.panels), 2 * ROWS), np.float32)
-        _fill_terms(self.frame, packed, len(centre), self.terms)
+        self.panels = Panels(packed.panels, aligned((len(packed.panels), 2 * ROWS), np.float32))
+        _fill_terms(self.frame, packed, len(centre), self.panels.terms)
+        # Only a zero row keeps the sphere from being tight.
+        self.tight = transform is normalise and not packed.zero_rows[0]
 
     def scan(self, formula: Formula, embedding: Embedding, probe: Probe, found: Found) -> Found:
         (m, k), d = found.keys.shape, len(self.centre)
-        panels, *sizes = pack(probe.points.__getitem__, unchanged, m, self.centre, QUERIES)
-        limits = Limits(self.frame, rounding(*sizes, d), probe.allowance, embedding.stretch)
-        job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, embedding.tight)
+        codes, lengths, squares, _ = pack(
+            probe.points.__getitem__, unchanged, m, self.centre, QUERIES
+        )
+        limits = Limits(
+            self.frame, rounding(lengths, squares, d), probe.allowance, embedding.stretch
+        )
+        tight = embedding.tight or self.tight
+        job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, tight)
         capacity = 2 * k + SPARE + ROWS + 16
 
         def scan(found: Found, span: slice) -> Found:
-            terms = np.full((len(panels), 2 * QUERIES), -np.inf, np.float32)
-            terms[:, :QUERIES] = 0
+            opening = min(span.stop - span.start, min(1024 + 32 * k, 2**13, 2**19 // d) // ROWS)
+            if not (tight and opening * ROWS > 2 * k and found.keys[0, -1] == math.inf):
+                opening = 0
+            scratch = Scratch(
+                aligned((opening + 1, QUERIES, ROWS), np.float32),
+                np.empty((3 * k // ROWS + 3) * ROWS, np.float32),
+                new_shortlist(capacity // 2 + 1),
+            )
             survivors = Survivors(
                 np.empty((m, capacity), np.float32),
                 np.empty((m, capacity), np.int64),
                 np.zeros(m, np.int64),
             )
-            scores, waiting = aligned((QUERIES, ROWS), np.float32), new_shortlist(capacity // 2 + 1)
-            _scan(
-                job,
-                panels,
-                terms,
-                self.panels,
-                self.terms,
-                span.start,
-                span.stop,
-                found,
-                survivors,
-                scores,
-                waiting,
-            )
+            queries = Panels(codes, np.empty((len(codes), 2 * QUERIES), np.float32))
+            _scan(job, queries, self.panels, span.start, span.stop, found, survivors, scratch)
             return found
 
-        work = max(m, 16) * ROWS * (d + self.costs.overhead)
-        return sweep(
-            scan, found, len(self.panels), max(1, 2**33 // work), work * len(self.panels) >> 27
-        )
+        work, count = max(m, 12) * ROWS * (d + self.costs.overhead), len(self.panels.codes)
+        return sweep(scan, found, count, max(1, 2**33 // work), work * count >> 25)

@@ -26,7 +26,7 @@ from knn_xp.kernels.cpu.bundles import (
     strips,
 )
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
-from knn_xp.kernels.cpu.lanes import fused, load, low_bits, prefetch, store, widened
+from knn_xp.kernels.cpu.lanes import bits, fused, load, low_bits, prefetch, store, widened
 from knn_xp.kernels.cpu.tile import NATIVE
 from knn_xp.kernels.scalars import shared
 
@@ -41,6 +41,7 @@ class Packed(NamedTuple):
     panels: Array  # int16 (panels, steps, GROUP times the width in whole bundles)
     lengths: Array  # of each point, from the centre
     squares: Array  # of each point once rounded
+    zero_rows: Array  # (1,) whether any point could not be brought to length 1
 
 
 @shared
@@ -81,6 +82,8 @@ def _pack(
             )
             if unit:
                 length = _lengths(rows, shrink, centre, 0.0, steps)
+                if bits(length == 0):
+                    out.zero_rows[0] = True
                 shrink = for_each_feature(divide(1.0, where(length > 0, length, 1.0)), GROUP)
             length = _lengths(rows, shrink, centre, 1.0, steps)
             length = where(length > SHORTEST, length, 0.0)
@@ -103,7 +106,7 @@ def pack(
     """Panels of `width` points, from `count` rows that are fetched and transformed in spans."""
     d, unit = len(centre), transform is normalise
     shape = -(-count // width), -(-d // GROUP), -(-width // BUNDLE) * BUNDLE * GROUP
-    out = Packed(aligned(shape, np.int16), *np.empty((2, count + BUNDLE)))
+    out = Packed(aligned(shape, np.int16), *np.empty((2, count + BUNDLE)), np.zeros(1, bool))
 
     def block(span: slice) -> None:
         points = frozen(np.ascontiguousarray(rows(span) if unit else transform(rows(span))))
@@ -114,7 +117,7 @@ def pack(
     else:
         size = width * fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
         run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
-    return Packed(out.panels, out.lengths[:count], out.squares[:count])
+    return Packed(out.panels, out.lengths[:count], out.squares[:count], out.zero_rows)
 
 
 @shared

@@ -5,17 +5,29 @@ import math
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.exact import maximum
+from knn_xp.core.exact import maximum, minimum, where
 from knn_xp.core.formulas import Formula, key
 from knn_xp.core.select import Found
 from knn_xp.kernels.cpu.bundles import BUNDLE, listed
-from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store
+from knn_xp.kernels.cpu.lanes import bit_count, bits, lane_max, lane_min, load, store
 from knn_xp.kernels.cpu.sorting import extremes
 from knn_xp.kernels.scalars import shared
 from knn_xp.kernels.shortlist import Shortlist
 
 # A list is thinned once it holds this many more than 2k.
 SPARE = 8
+
+
+@shared
+def _ends_within(scores: Array, count: int, low: float, high: float) -> tuple[float, float]:
+    """The least score from `low` on, and the greatest up to `high`."""
+    least = maximum(load(scores, 0, 8), math.inf)
+    greatest = minimum(least, -math.inf)
+    for i in range((count + 7) // 8):
+        some = load(scores, 8 * i, 8)
+        least = where(some < low, least, minimum(some, least))
+        greatest = where(some > high, greatest, maximum(some, greatest))
+    return lane_min(least), lane_max(greatest)
 
 
 @shared
@@ -28,13 +40,17 @@ def kth_score(scores: Array, count: int, k: int) -> float:
         scores[i] = scores[0]
     low, high = extremes(scores, 0, max(count, 8))
     store(scores, count, maximum(load(scores, 0, 16), math.inf))
-    for _ in range(24):
+    for attempt in range(24):
         middle, below = np.float32(0.5) * (low + high), 0
         for i in range((count + 15) // 16):
             below += bit_count(bits(load(scores, 16 * i, 16) <= middle))
         low, high = (middle, high) if below < k else (low, middle)
         if k <= below <= k + k // 16:
             break
+        if attempt % 6 == 5:  # Ties or outliers hold it up, so the ends move in to real scores.
+            low, high = _ends_within(scores, count, low, high)
+            if not low < high:
+                break
     return high
 
 

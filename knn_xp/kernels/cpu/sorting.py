@@ -1,17 +1,17 @@
 """How the CPU puts a run of candidates in order, with few branches that depend on the keys."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.exact import maximum, minimum, where
+from knn_xp.core.exact import maximum, minimum, multiply, where
 from knn_xp.kernels import shortlist
 from knn_xp.kernels.cpu.lanes import (
     lane_max,
     lane_min,
     load,
+    lowest_bit,
     stack_counters,
     store,
 )
@@ -36,32 +36,29 @@ def extremes(values: Array, start: int, stop: int) -> tuple[float, float]:
 
 
 @shared
-def _place_by_counting(waiting: Any, start: int, stop: int, ties: bool) -> bool:
-    """Place each entry after those that precede it. Without `ties`, fails if two keys are equal."""
+def _place_by_counting(waiting: Shortlist, start: int, stop: int) -> bool:
+    """Place each entry after those with smaller keys. Returns whether any two keys are equal."""
     keys, rows = waiting
-    half, ranks_at, taken = len(keys) // 2, len(keys) - STEP, 0
+    half, ranks_at, taken, tied = len(keys) // 2, len(keys) - STEP, 0, 0
     first = start
     while first < stop:
-        some, their = load(keys, first, STEP), load(rows, first, STEP)
-        ranks = their ^ their
+        some, ranks = load(keys, first, STEP), multiply(load(rows, first, STEP), 0)
         for i in range(np.uint64(start), np.uint64(stop)):
-            if ties:
-                ranks = where(precedes(keys[i], rows[i], some, their), ranks + 1, ranks)
-            else:
-                ranks = where(keys[i] < some, ranks + 1, ranks)
+            ranks = where(keys[i] < some, ranks + 1, ranks)
         store(rows, ranks_at, ranks)
         for lane in range(min(STEP, stop - first)):
-            at, rank = np.uint64(first + lane), rows[np.uint64(ranks_at + lane)]
-            place = np.uint64(half + start + rank)
+            at, own = np.uint64(first + lane), 1 << rows[np.uint64(ranks_at + lane)]
+            free = (taken + own) & ~taken  # The carry runs on to the first place not yet taken.
+            taken, tied = taken | free, tied | free ^ own
+            place = np.uint64(half + start) + lowest_bit(free)
             keys[place], rows[place] = keys[at], rows[at]
-            taken |= 1 << rank
         first += STEP
-    return taken == (1 << (stop - start)) - 1
+    return tied != 0
 
 
 @seldom
-def _place_by_spreading(waiting: Any, start: int, stop: int) -> bool:
-    """Deal the entries into buckets of equal width, and mend the order within each by insertion.
+def _place_by_spreading(waiting: Shortlist, start: int, stop: int) -> bool:
+    """Deal the entries into buckets of equal width, in order but for their places within each.
 
     It fails, after one cheap pass, if the keys are so uneven that insertion would be slow.
     """
@@ -82,27 +79,36 @@ def _place_by_spreading(waiting: Any, start: int, stop: int) -> bool:
     total = 0
     for bucket in range(buckets):
         ends[bucket], total = total, total + ends[bucket]
-    first, one = np.uint64(len(keys) // 2 + start), np.uint64(1)
+    first = np.uint64(len(keys) // 2 + start)
     for i in run:
         own = np.uint32((keys[i] - low) * scale)
         keys[first + ends[own]], rows[first + ends[own]] = keys[i], rows[i]
         ends[own] += 1
-    for i in range(first + one, first + np.uint64(stop - start)):
+    return True
+
+
+@shared
+def _mend(waiting: Shortlist, start: int, stop: int) -> None:
+    """Sort by insertion a run that is nearly in order."""
+    keys, rows = waiting
+    first, one = np.uint64(start), np.uint64(1)
+    for i in range(first + one, np.uint64(stop)):
         value, row, at = keys[i], rows[i], np.uint64(i)
         if value <= keys[i - one]:
             while at > first and precedes(value, row, keys[at - one], rows[at - one]):
                 keys[at], rows[at] = keys[at - one], rows[at - one]
                 at -= one
             keys[at], rows[at] = value, row
+
+
+def _place_run(waiting: Shortlist, start: int, stop: int) -> bool:
+    if stop - start <= RUN:
+        if not _place_by_counting(waiting, start, stop):
+            return True
+    elif 2 * (stop - start) > BUCKETS or not _place_by_spreading(waiting, start, stop):
+        return False
+    _mend(waiting, len(waiting.keys) // 2 + start, len(waiting.keys) // 2 + stop)
     return True
-
-
-def _place_run(waiting: Any, start: int, stop: int) -> bool:
-    if stop - start > RUN:
-        return 2 * (stop - start) <= BUCKETS and _place_by_spreading(waiting, start, stop)
-    return _place_by_counting(waiting, start, stop, False) or _place_by_counting(
-        waiting, start, stop, True
-    )
 
 
 implements(shortlist.place_run, "cpu")(lambda *args: _place_run)
