@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.exact import maximum, widen
+from knn_xp.core.exact import maximum, minimum, widen
 from knn_xp.core.select import MISSING, along
 
 LEAF = 32
@@ -30,8 +30,8 @@ def depth_for(n: int) -> int:
 
 
 def gap_to_box(low: Array, high: Array, x: Array) -> Array:
-    """How far a coordinate lies outside a box."""
-    return maximum(maximum(low - x, x - high), 0.0)
+    """The gap from a coordinate to the nearest that a box holds."""
+    return minimum(maximum(low, x), high) - x
 
 
 def _nest_boxes(leaves: Array) -> Array:

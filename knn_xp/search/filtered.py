@@ -52,7 +52,7 @@ class Filtered:
         new_cell = (
             partial(kind, X, device=device) if issubclass(kind, ProductCell) else partial(kind, X)
         )
-        self.most_queries = max(96, min(kind.most_queries, 2**18 // d))
+        self.most_queries = max(120, min(kind.most_queries, 2**17 // d))
         self.least_queries = max(24, (2**26 if engine == "cpu" else 2**23) // (n * (d + 32)))
         if (cells := self.cells) is None:
             centre = robust_centre(transform(spread_sample(X, 63)))

@@ -176,8 +176,10 @@ def _scan(
             query = group * QUERIES + slot
             own[slot] = query_factor(job.limits.frame, rounding_of(job.limits, query))
             own[QUERIES + slot] = limit_for(job.limits, query, found.keys[query, -1])
+        first_limit, own[QUERIES] = own[QUERIES], math.inf  # This makes every tile a hit.
         for panel in range(start, opened):
             score_tile(codes, own, rows.codes[panel], rows.terms[panel], opening[panel - start])
+        own[QUERIES] = first_limit
         for slot in range(size if opened > start else 0):
             query = group * QUERIES + slot
             kth = _kth_minimum(opening[:-1], slot, k, minima)

@@ -38,7 +38,7 @@ ONES, POSITIONS = np.ones(BUNDLE), np.arange(float(GROUP))
 
 
 class Packed(NamedTuple):
-    panels: Array  # int16 (panels, steps, GROUP times the width in whole bundles)
+    panels: Array  # int16 (panels, steps, width * GROUP)
     lengths: Array  # of each point, from the centre
     squares: Array  # of each point once rounded
     zero_rows: Array  # (1,) whether any point could not be brought to length 1
@@ -73,7 +73,7 @@ def _pack(
     """With `unit`, the points are first brought to length 1."""
     (n, d), (_, steps, stride) = points.shape, out.panels.shape
     for head in range(0, n, width):
-        panel = out.panels[(first + head) // width]
+        panel = (first + head) // width * steps * stride
         for slot in range(0, min(width, n - head), BUNDLE):
             start = head + slot
             rows, shrink = (
@@ -93,7 +93,7 @@ def _pack(
                 for half in (0, BUNDLE):
                     prefetch(points, (start + 2 * BUNDLE) * d + step * GROUP * BUNDLE + half)
                 codes = fused(_gaps(rows, shrink, centre, 1.0, step), gain, ROUNDER)
-                store(panel, step * stride + slot * GROUP, low_bits(codes))
+                store(out.panels, panel + step * stride + slot * GROUP, low_bits(codes))
                 total = fused(codes - ROUNDER, codes - ROUNDER, total)
             scale = multiply(length, 1 / target)
             store(out.lengths, first + start, length)
@@ -105,19 +105,20 @@ def pack(
 ) -> Packed:
     """Panels of `width` points, from `count` rows that are fetched and transformed in spans."""
     d, unit = len(centre), transform is normalise
-    shape = -(-count // width), -(-d // GROUP), -(-width // BUNDLE) * BUNDLE * GROUP
+    # A bundle spills out of a narrower panel, into places that come later or into a spare panel.
+    shape = -(-count // width) + 1, -(-d // GROUP), width * GROUP
     out = Packed(aligned(shape, np.int16), *np.empty((2, count + BUNDLE)), np.zeros(1, bool))
 
     def block(span: slice) -> None:
         points = frozen(np.ascontiguousarray(rows(span) if unit else transform(rows(span))))
         _pack(points, unit, centre, code_length(INT16_LIMIT, d), width, span.start, out)
 
-    if width < BUNDLE or count * d <= 2**14:  # Narrow panels' bundles overlap.
+    if width < BUNDLE or count * d <= 2**14:
         block(slice(0, count))
     else:
         size = width * fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
         run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
-    return Packed(out.panels, out.lengths[:count], out.squares[:count], out.zero_rows)
+    return Packed(out.panels[:-1], out.lengths[:count], out.squares[:count], out.zero_rows)
 
 
 @shared

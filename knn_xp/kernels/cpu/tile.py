@@ -6,6 +6,7 @@ one feature (smlal), which matches the rate of its float32 multiply-add on half 
 """
 
 import platform
+from functools import reduce
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -13,9 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from knn_xp.kernels.cpu.bundles import BUNDLE
 from knn_xp.kernels.cpu.compiler import FEATURES
-from knn_xp.kernels.cpu.lanes import I32, I64, address, call_llvm, splat
+from knn_xp.kernels.cpu.lanes import I32, I64, address, call_llvm, shuffled, splat
 
 I16, F32 = ir.IntType(16), ir.FloatType()
 
@@ -41,7 +41,7 @@ def shape_for(machine: str, flags: list[str]) -> Shape | None:
         return None
     if "+avx512bw" in flags:
         return Shape(16, 4, 6, 2)
-    return Shape(8, 2, 5, 2) if "+avx2" in flags else Shape(4, 2, 5, 2)
+    return Shape(8, 2, 6, 2) if "+avx2" in flags else Shape(4, 2, 5, 2)
 
 
 NATIVE = shape_for(platform.machine(), FEATURES)
@@ -64,44 +64,58 @@ def emit_tile(builder: Any, shape: Shape, steps: Any, pointer: Any) -> Any:
         return builder.mul(builder.add(builder.mul(step, I64(width)), I64(position)), I64(group))
 
     totals = [[cgutils.alloca_once(builder, sums) for _ in range(vectors)] for _ in range(queries)]
-    for total in (total for row in totals for total in row):
-        builder.store(sums(None), total)
-    with cgutils.for_range(builder, steps) as loop:
+
+    def multiply(step: Any, *, first: bool = False) -> None:
         rows = [
-            builder.sext(
-                load("rows", index(loop.index, shape.rows, v * lanes), lanes * group), wide
-            )
+            builder.sext(load("rows", index(step, shape.rows, v * lanes), lanes * group), wide)
             for v in range(vectors)
         ]
         for q in range(queries):
-            word = broadcast("queries", index(loop.index, BUNDLE, q), group, ir.IntType(16 * group))
+            word = broadcast("queries", index(step, queries, q), group, ir.IntType(16 * group))
             query = builder.sext(builder.bitcast(word, narrow), wide)
             for row, total in zip(rows, totals[q], strict=True):
                 products = builder.mul(row, query)
                 if group == 2:
-                    even, odd = (sums(list(range(start, 2 * lanes, 2))) for start in (0, 1))
-                    products = builder.add(
-                        *(builder.shuffle_vector(products, products, half) for half in (even, odd))
+                    pairs = (
+                        shuffled(builder, products, products, range(i, 2 * lanes, 2))
+                        for i in (0, 1)
                     )
-                builder.store(builder.add(builder.load(total), products), total)
+                    products = builder.add(*pairs)
+                builder.store(
+                    products if first else builder.add(builder.load(total), products), total
+                )
 
-    hits = I64(0)
-    for q in range(queries):
-        factor, least = broadcast("query_terms", q, 1, F32), None
-        for v, total in enumerate(totals[q]):
-            scaled = builder.fmul(
-                builder.sitofp(builder.load(total), scores), load("row_terms", v * lanes, lanes)
-            )
-            offset = load("row_terms", shape.rows + v * lanes, lanes)
-            score = call_llvm(builder, "fmuladd", scaled, factor, offset)
-            builder.store(score, pointer("scores", I64(q * shape.rows + v * lanes), lanes), align=1)
-            lower = least is None or builder.fcmp_ordered("<", score, least)
-            least = score if least is None else builder.select(lower, score, least)
-        passed = builder.fcmp_ordered("<=", least, broadcast("query_terms", queries + q, 1, F32))
-        mask = builder.bitcast(passed, ir.IntType(lanes))
-        hit = builder.zext(builder.icmp_unsigned("!=", mask, mask.type(0)), I64)
-        hits = builder.or_(hits, builder.shl(hit, I64(q)))
-    return hits
+    def score(q: int, v: int) -> Any:
+        total = builder.sitofp(builder.load(totals[q][v]), scores)
+        scaled = builder.fmul(total, load("row_terms", v * lanes, lanes))
+        offset = load("row_terms", shape.rows + v * lanes, lanes)
+        return call_llvm(builder, "fmuladd", scaled, broadcast("query_terms", q, 1, F32), offset)
+
+    def any_of(mask: Any) -> Any:
+        return builder.icmp_unsigned(
+            "!=", builder.bitcast(mask, ir.IntType(lanes)), ir.IntType(lanes)(0)
+        )
+
+    multiply(I64(0), first=True)
+    with cgutils.for_range(builder, steps, start=I64(1)) as loop:
+        multiply(loop.index)
+    results = [[score(q, v) for v in range(vectors)] for q in range(queries)]
+    passed = []
+    for q, own in enumerate(results):
+        least = reduce(lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), own)
+        passed.append(
+            builder.fcmp_ordered("<=", least, broadcast("query_terms", queries + q, 1, F32))
+        )
+    hits = cgutils.alloca_once_value(builder, I64(0))
+    with builder.if_then(any_of(reduce(builder.or_, passed)), likely=False):
+        for q, own in enumerate(results):
+            for v, vector in enumerate(own):
+                builder.store(
+                    vector, pointer("scores", I64(q * shape.rows + v * lanes), lanes), align=1
+                )
+            hit = builder.shl(builder.zext(any_of(passed[q]), I64), I64(q))
+            builder.store(builder.or_(builder.load(hits), hit), hits)
+    return builder.load(hits)
 
 
 ARRAYS = ("queries", "query_terms", "rows", "row_terms", "scores")
@@ -113,9 +127,9 @@ def score_tile(
 ) -> Any:
     """Score a panel of queries against a panel of rows. Returns a bit for each query with a hit.
 
-    Panels are int16 (steps, width * group), and the queries' is a bundle wide. `query_terms` holds
-    their factors, then their limits; `row_terms` the rows' factors, then their offsets. `scores`
-    gets (queries, rows).
+    Panels are int16 (steps, width * group). `query_terms` holds the queries' factors, then their
+    limits; `row_terms` the rows' factors, then their offsets. If any query has a hit, `scores`
+    gets all (queries, rows).
     """
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -116,7 +116,7 @@ def build(X: Array) -> Tree:
     tree = Tree(
         np.zeros(leaves, np.int64),
         np.zeros(leaves),
-        aligned((-(-2 * leaves // FAN), d, 2, FAN), X.dtype),
+        aligned((-(-2 * leaves // FAN), d, 2, FAN), np.float64),
         aligned((leaves, d, LEAF), X.dtype),
         np.empty((leaves, LEAF), np.int64),
         depth,

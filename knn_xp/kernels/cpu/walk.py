@@ -13,7 +13,7 @@ from knn_xp.core.exact import feature
 from knn_xp.core.formulas import Formula, add, key
 from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import LEAF, Tree, gap_to_box
-from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store, widened
+from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, keep, kth_score
 from knn_xp.kernels.cpu.sorting import new_shortlist
 from knn_xp.kernels.scalars import seldom, shared
@@ -55,11 +55,10 @@ def _note(keys: Any, width: int, bound: float, scratch: Scratch, at: int, count:
 @shared
 def _box_keys(formula: Formula, boxes: Array, query: Array) -> Any:
     """The keys to the nearest points of (d, 2, FAN) boxes."""
-    low, high = widened(load(boxes, 0, FAN)), widened(load(boxes, FAN, FAN))
+    low, high = load(boxes, 0, FAN), load(boxes, FAN, FAN)
     total = add(formula, 0.0, gap_to_box(low, high, feature(query, 0)))
     for j in range(1, len(query)):
-        low = widened(load(boxes, 2 * j * FAN, FAN))
-        high = widened(load(boxes, (2 * j + 1) * FAN, FAN))
+        low, high = load(boxes, 2 * j * FAN, FAN), load(boxes, (2 * j + 1) * FAN, FAN)
         total = add(formula, total, gap_to_box(low, high, feature(query, j)))
     return total
 
