@@ -53,14 +53,16 @@ class Filtered:
             partial(kind, X, device=device) if issubclass(kind, ProductCell) else partial(kind, X)
         )
         self.most_queries = max(120, min(kind.most_queries, 2**17 // d))
-        self.least_queries = max(24, (2**26 if engine == "cpu" else 2**23) // (n * (d + 32)))
+        self.least_queries = max(
+            24, (2**25 if engine == "cpu" else 2**23) // ((n + 500) * (d + 32))
+        )
         if (cells := self.cells) is None:
             centre = robust_centre(transform(spread_sample(X, 63)))
             self.parts = {0: new_cell(place.arange(n), lambda span: X[span, :], transform, centre)}
             return
         self.most_queries, self.least_queries = 4096, 64
         size, workers = (
-            fitting(place, 48 * d + 2048, on_host=max(128, 2**16 / (d + 32))),
+            fitting(place, 48 * d + 2048, on_host=max(128, 2**19 / (d + 32))),
             threads(place),
         )
         # Projected rows are small and costly to make, so they are kept until packed, if they fit.

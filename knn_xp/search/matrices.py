@@ -13,6 +13,7 @@ from knn_xp.core.memory import fitting
 from knn_xp.core.metrics import Metric, general_distances
 from knn_xp.core.select import Found, admit, sweep
 from knn_xp.search.direct import absorb_keys
+from knn_xp.search.method import ALONE
 from knn_xp.search.sparse import owners
 
 # Under these, a feature that is zero in both rows leaves the key as it is.
@@ -48,7 +49,7 @@ class Tiled:
     def __init__(self, X: Any, metric: Metric) -> None:
         self.X, self.metric = X, metric
         # A Python function holds the GIL, and need not be safe to call from two threads.
-        self.most_queries, self.least_queries = (32, 2**62) if callable(metric.name) else (256, 32)
+        self.most_queries, self.least_queries = (32, ALONE) if callable(metric.name) else (256, 32)
 
     def search(self, queries: Any, k: int, bound: float) -> Found:
         (m, d), n = queries.shape, self.X.shape[0]

@@ -10,6 +10,8 @@ from knn_xp.core.select import Found
 
 # A job with fewer entries than this needs no plan for its memory.
 TRIFLE = 256
+# The `least_queries` of a method that must not be given threads.
+ALONE = 2**62
 
 
 class Queries(NamedTuple):
@@ -28,6 +30,13 @@ class Method(Protocol):
         """For each clean query, the k first rows by (key, row) whose key is at most `bound`."""
 
 
+def workers_for(method: Method, place: Place, m: int, width: int) -> int:
+    """How many threads m queries repay. Ranking `width` rows for each is work too."""
+    if method.least_queries == ALONE:
+        return 1
+    return max(1, min(threads(place), m // min(method.least_queries, 8 + 2**14 // width)))
+
+
 def over_blocks(
     method: Method,
     place: Place,
@@ -40,7 +49,7 @@ def over_blocks(
     m, d = shape
     if m == 1 or (m < 2 * method.least_queries and m * (d + width + 8) < TRIFLE):
         return tuple(block(slice(0, m)))
-    workers = max(1, min(threads(place), m // method.least_queries))
+    workers = workers_for(method, place, m, width)
     # A query costs a few float64 copies, its lists of candidates, and the arrays of a vote.
     each = 2 * workers * (48 * d + 256 * width + 2048 * (method.most_queries <= 4096))
     most = fitting(place, each, on_host=min(method.most_queries, max(64, 2**21 // width)))

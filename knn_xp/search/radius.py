@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array, gather, spread_sample
-from knn_xp.core.blocks import even_size, run, spans, threads
+from knn_xp.core.blocks import even_size, run, spans
 from knn_xp.core.memory import fitting, require_room
 from knn_xp.core.neighbours import Finish
 from knn_xp.core.progress import Progress
 from knn_xp.core.select import MISSING, Found, without_self
-from knn_xp.search.method import Queries
+from knn_xp.search.method import Queries, workers_for
 from knn_xp.search.ragged import as_objects, counts_of, flatten, joined
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class RadiusSearch:
             m, d = source.shape
             method = index.method(m, min(16, index.shape[0]))
             width = self._width(source, listed=finish in (flatten, as_objects))
-            workers = max(1, min(threads(place), m // method.least_queries))
+            workers = workers_for(method, place, m, width)
             each = workers * (256 * width + (0 if index.is_sparse else 48 * d) + 2048)
             most = fitting(place, each, on_host=min(method.most_queries, max(64, 2**20 / width)))
             with Progress(m, "queries") as progress:

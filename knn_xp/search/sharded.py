@@ -8,7 +8,7 @@ from knn_xp.core.memory import budget, free_bytes
 from knn_xp.core.progress import Progress
 from knn_xp.core.select import Found, merge
 from knn_xp.core.values import clean
-from knn_xp.search.method import Method, over_blocks
+from knn_xp.search.method import ALONE, Method, over_blocks
 
 
 def shard_rows(features: int, place: Place) -> int:
@@ -21,7 +21,7 @@ class Sharded:
     """`plan(rows, m, k)` gives the method for m queries on a shard's clean rows."""
 
     # Indexing a shard is repaid by many queries at once, and each shard uses every thread.
-    most_queries, least_queries = 2**22, 2**62
+    most_queries, least_queries = 2**22, ALONE
 
     def __init__(self, X: Array, place: Place, plan: Callable[[Array, int, int], Method]) -> None:
         self.X, self.place, self.plan = X, place, plan

@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 
 from knn_xp.core import exact
 from knn_xp.core.arrays import Array
-from knn_xp.core.exact import minimum, multiply
+from knn_xp.core.exact import minimum, multiply, where
 from knn_xp.kernels.cpu.lanes import I32, Lanes, address, load, shuffled, widened
 from knn_xp.kernels.scalars import implements, shared
 
@@ -24,9 +24,10 @@ class Bundle(NamedTuple):
 
 
 @shared
-def listed(X: Array, rows: Array, position: int) -> Bundle:
-    """The rows whose numbers stand from `position` on."""
-    return Bundle(X, multiply(load(rows, position, BUNDLE), X.shape[1]))
+def listed(X: Array, rows: Array, position: int, count: int) -> Bundle:
+    """The rows that a list of `count` names from `position` on. Row 0 stands in past its end."""
+    named = where(load(COUNTING, 0, BUNDLE) < count - position, load(rows, position, BUNDLE), 0)
+    return Bundle(X, multiply(named, X.shape[1]))
 
 
 @shared

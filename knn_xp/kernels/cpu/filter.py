@@ -13,7 +13,7 @@ import numpy as np
 from knn_xp.core.arrays import Array
 from knn_xp.core.embeddings import Embedding, normalise, unchanged
 from knn_xp.core.exact import minimum
-from knn_xp.core.formulas import Formula
+from knn_xp.core.formulas import Formula, Squares
 from knn_xp.core.quantise import (
     INT16_LIMIT,
     Frame,
@@ -24,13 +24,14 @@ from knn_xp.core.quantise import (
     row_terms,
     score_limit,
 )
-from knn_xp.core.select import Found, sweep
+from knn_xp.core.select import MISSING, Found, sweep
 from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit, store
 from knn_xp.kernels.cpu.packing import Packed, pack, rounding
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, give_keys, keep, kth_score
+from knn_xp.kernels.cpu.rough import drop_far
 from knn_xp.kernels.cpu.sorting import new_shortlist
 from knn_xp.kernels.cpu.tile import score_tile
 from knn_xp.kernels.scalars import seldom, shared
@@ -50,6 +51,7 @@ class Job(NamedTuple):
     queries: Array
     limits: Limits
     tight: bool
+    screened: bool  # whether a rough sum, which is quicker than a key, may drop a survivor
 
 
 class Panels(NamedTuple):
@@ -77,7 +79,10 @@ def _rank(job: Job, query: int, places: Array, found: Found, waiting: Shortlist)
     best = Found(found.keys[query], found.rows[query])
     for i in range(len(places)):
         waiting.rows[i] = job.rows[places[i]]
-    count = give_keys(job.formula, job.queries[query], job.X, waiting, len(places), best)
+    point, count = job.queries[query], len(places)
+    if job.screened and best.rows[-1] != MISSING:  # Until then, nearly every survivor belongs.
+        count = drop_far(point, job.X, waiting, count, best.keys[-1])
+    count = give_keys(job.formula, point, job.X, waiting, count, best)
     return absorb(waiting, count, best.keys, best.rows)
 
 
@@ -104,7 +109,7 @@ def _thin(
     scores, places = survivors.scores[query], survivors.places[query]
     count, k, kth = survivors.counts[query], found.keys.shape[1], math.inf
     if not last or (count - k) * (job.X.shape[1] + 24) > 600:  # A few more are quicker to rank.
-        kth = kth_score(scores, count, k)
+        kth = kth_score(scores, count, k, k // 16)
         if job.tight:
             limit, kth = min(limit, _limit_from(job, query, kth)), math.inf
             count = keep(scores, places, count, limit)
@@ -146,7 +151,7 @@ def _kth_minimum(scores: Array, slot: int, k: int, minima: Array) -> float:
         for panel in range(own + sets, len(scores), sets):
             least = minimum(load(scores[np.uint64(panel)], slot * ROWS, ROWS), least)
         store(minima, own * ROWS, least)
-    return kth_score(minima, sets * ROWS, k)
+    return kth_score(minima, sets * ROWS, k, k // 16)
 
 
 @kernel
@@ -251,7 +256,8 @@ class Int16Cell:
             self.frame, rounding(lengths, squares, d), probe.allowance, embedding.stretch
         )
         tight = embedding.tight or self.tight
-        job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, tight)
+        screened = isinstance(formula, Squares) and self.X.shape[1] >= 24
+        job = Job(formula, self.X, self.rows, frozen(probe.queries), limits, tight, screened)
         capacity = 2 * k + SPARE + ROWS + 16
 
         def scan(found: Found, span: slice) -> Found:

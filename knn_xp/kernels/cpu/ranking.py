@@ -19,38 +19,46 @@ SPARE = 8
 
 
 @shared
-def _ends_within(scores: Array, count: int, low: float, high: float) -> tuple[float, float]:
-    """The least score from `low` on, and the greatest up to `high`."""
+def _ends_within(scores: Array, count: int, floor: float, high: float) -> tuple[float, float]:
+    """The least score above `floor`, and the greatest up to `high`."""
     least = maximum(load(scores, 0, 8), math.inf)
     greatest = minimum(least, -math.inf)
     for i in range((count + 7) // 8):
         some = load(scores, 8 * i, 8)
-        least = where(some < low, least, minimum(some, least))
+        least = where(some > floor, minimum(some, least), least)
         greatest = where(some > high, greatest, maximum(some, greatest))
     return lane_min(least), lane_max(greatest)
 
 
 @shared
-def kth_score(scores: Array, count: int, k: int) -> float:
-    """A value with k, or a few more, of the scores at or below it, found by bisection.
+def kth_score(scores: Array, count: int, k: int, slack: int) -> float:
+    """A value with k to k + `slack` of the scores at or below it, or the k-th if ties prevent that.
 
-    It overwrites the sixteen places after them.
+    It interpolates between counts, and overwrites the sixteen places after the scores.
     """
     for i in range(count, 8):
         scores[i] = scores[0]
     low, high = extremes(scores, 0, max(count, 8))
     store(scores, count, maximum(load(scores, 0, 16), math.inf))
-    for attempt in range(24):
-        middle, below = np.float32(0.5) * (low + high), 0
+    floor, under, over, attempt = -math.inf, 0, count, 0
+    while low < high and over > k + slack:
+        share = (k + slack // 2 - under + 0.5) / (over - under + 1)
+        share = 0.5 if attempt > 3 and attempt & 1 else min(max(share, 0.06), 0.94)
+        middle = scores.dtype.type(
+            min(low * (1 - share) + high * share, np.finfo(scores.dtype).max)
+        )
+        middle, below = middle if low < middle < high else low, 0
         for i in range((count + 15) // 16):
             below += bit_count(bits(load(scores, 16 * i, 16) <= middle))
-        low, high = (middle, high) if below < k else (low, middle)
-        if k <= below <= k + k // 16:
-            break
-        if attempt % 6 == 5:  # Ties or outliers hold it up, so the ends move in to real scores.
-            low, high = _ends_within(scores, count, low, high)
-            if not low < high:
-                break
+        short = below < k
+        floor, low, high = (
+            middle if short else floor,
+            middle if short else low,
+            high if short else middle,
+        )
+        under, over, attempt = below if short else under, over if short else below, attempt + 1
+        if attempt % 6 == 0:  # Ties or outliers hold it up, so the ends move in to real scores.
+            low, high = _ends_within(scores, count, floor, high)
     return high
 
 
@@ -96,8 +104,6 @@ def give_keys(
         row = rows[i]
         rows[np.uint64(fresh)] = row
         fresh += not (row > last and X[row, 0] == X[last, 0] and _equal(X[row], X[last]))
-    for i in range(fresh, fresh + BUNDLE):
-        rows[i] = rows[0]
     for i in range(0, fresh, BUNDLE):
-        store(keys, i, key(formula, query, listed(X, rows, i)))
+        store(keys, i, key(formula, query, listed(X, rows, i, fresh)))
     return keep(keys, rows, fresh, best.keys[-1])

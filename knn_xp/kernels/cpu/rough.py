@@ -15,10 +15,18 @@ from knn_xp.core.embeddings import ROUNDING, normalise
 from knn_xp.core.exact import divide, multiply, sqrt, where, widen
 from knn_xp.core.formulas import Absolutes, Cosine, Formula, Squares, add, key
 from knn_xp.core.select import Found
-from knn_xp.kernels.cpu.bundles import BUNDLE, Bundle, consecutive, for_each_row, strip_sums, strips
+from knn_xp.kernels.cpu.bundles import (
+    BUNDLE,
+    Bundle,
+    consecutive,
+    for_each_row,
+    listed,
+    strip_sums,
+    strips,
+)
 from knn_xp.kernels.cpu.compiler import frozen
-from knn_xp.kernels.cpu.lanes import bits, fused, load, prefetch, widened
-from knn_xp.kernels.cpu.ranking import give_keys
+from knn_xp.kernels.cpu.lanes import bits, fused, load, prefetch, store, widened
+from knn_xp.kernels.cpu.ranking import give_keys, keep
 from knn_xp.kernels.cpu.scan import limit_for
 from knn_xp.kernels.scalars import implements, shared
 from knn_xp.kernels.shortlist import Shortlist
@@ -78,6 +86,14 @@ def _next_rows(X: Array, start: int) -> Bundle:
         for j in range(0, size, 64 // X.itemsize):
             prefetch(X, start * X.shape[1] + max(size, 1024) + j)
     return consecutive(X, start)
+
+
+@shared
+def drop_far(query: Array, X: Array, waiting: Shortlist, count: int, bound: float) -> int:
+    """Of some waiting rows, keep those whose squared distance could be within `bound`."""
+    for i in range(0, count, BUNDLE):
+        store(waiting.keys, i, _sums(Squares(2.0), query, listed(X, waiting.rows, i, count)))
+    return keep(waiting.keys, waiting.rows, count, bound * (1 + ROUNDING) + 2.0**-900)
 
 
 class Rough(NamedTuple):

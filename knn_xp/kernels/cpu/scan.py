@@ -72,7 +72,9 @@ def _settle(scorer: Any, query: int, lists: Lists, own: int, last: bool, best: F
     waiting, k = Shortlist(lists.keys[own], lists.rows[own]), len(best.keys)
     count, limit = lists.counts[own], lists.limits[own]
     if count > k + k // 4 + SPARE:
-        limit = min(limit, limit_for(scorer, bound_for(scorer, kth_score(waiting.keys, count, k))))
+        limit = min(
+            limit, limit_for(scorer, bound_for(scorer, kth_score(waiting.keys, count, k, k // 16)))
+        )
         count = keep(waiting.keys, waiting.rows, count, limit)
     if last or 2 * count > 3 * k + SPARE:
         absorb(waiting, refine(scorer, query, waiting, count, best), best.keys, best.rows)

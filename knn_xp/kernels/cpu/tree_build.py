@@ -13,40 +13,33 @@ from knn_xp.core.blocks import run, threads
 from knn_xp.core.select import MISSING
 from knn_xp.core.tree import LEAF, Tree, depth_for
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.ranking import kth_score
 from knn_xp.kernels.cpu.walk import FAN
 from knn_xp.kernels.scalars import shared
 
 
 @shared
-def _partition(
-    values: Array, order: Array, start: int, stop: int, pivot: float, equal: bool
-) -> int:
-    """Move values below the pivot, or also equal to it, to the front, without branching."""
-    front = np.uint64(start)
-    for i in range(np.uint64(start), np.uint64(stop)):
-        value, row = values[i], order[i]
-        values[i], order[i] = values[front], order[front]
-        values[front], order[front] = value, row
-        front += np.uint64(value <= pivot if equal else value < pivot)
-    return int(np.int64(front))
+def _halve(rows: Array, values: Array, spare: Array, half: int) -> float:
+    """Move the `half` of the rows with the least values to the front, and return a value between.
 
-
-@shared
-def _select(values: Array, order: Array, start: int, stop: int, target: int) -> None:
-    """Quickselect, with pivots from scrambled positions so that no ordering of the rows is slow."""
-    state = stop
-    while stop - start > 1:
-        state = (state * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)
-        third = (stop - start) // 3
-        at = start + ((state >> 39) * third >> 24)
-        a, b, c = values[at], values[at + third], values[at + 2 * third]
-        pivot = max(min(a, b), min(max(a, b), c))
-        middle = _partition(values, order, start, stop, pivot, False)
-        if middle == start:
-            middle = _partition(values, order, start, stop, pivot, True)
-            if target < middle:
-                return
-        start, stop = (start, middle) if target < middle else (middle, stop)
+    Each side keeps its order, so later levels read the matrix from start to end.
+    """
+    split, surplus = kth_score(values, len(rows), half, 0), -half
+    for i in range(len(rows)):
+        surplus += values[i] <= split
+    at = len(rows)
+    while surplus > 0:  # The last of the rows that tie go to the back.
+        at -= 1
+        if values[at] == split:
+            values[at], surplus = math.inf, surplus - 1
+    left = np.uint64(0)
+    for i in range(np.uint64(len(rows))):
+        rows[left] = spare[i - left] = rows[i]
+        left += np.uint64(values[i] <= split)
+    others = rows[half:]
+    for i in range(len(others)):
+        others[i] = spare[i]
+    return split
 
 
 @shared
@@ -68,7 +61,14 @@ def _start(n: int, level: int, position: int) -> int:
 
 @kernel
 def _grow(
-    X: Array, tree: Tree, order: Array, values: Array, top: int, root: int, bottom: int
+    X: Array,
+    tree: Tree,
+    order: Array,
+    values: Array,
+    spare: Array,
+    top: int,
+    root: int,
+    bottom: int,
 ) -> None:
     """Split the subtree at position `root` of level `top` down to level `bottom`."""
     n, d = X.shape
@@ -80,12 +80,11 @@ def _grow(
                 low, high = _extent(X, order, start, stop, 1 + (stop - start) // 48, j)
                 if high - low > widest:
                     axis, widest = j, high - low
-            for i in range(np.uint64(start), np.uint64(stop)):
-                values[i] = X[np.uint64(order[i]), np.uint64(axis)]
-            middle = _start(n, level + 1, 2 * position + 1)
-            _select(values, order, start, stop, middle)
-            node = (1 << level) + position
-            tree.axes[node], tree.splits[node] = axis, values[middle]
+            rows = order[start:stop]
+            for i in range(len(rows)):
+                values[i] = X[np.uint64(rows[i]), np.uint64(axis)]
+            node, half = (1 << level) + position, _start(n, level + 1, 2 * position + 1) - start
+            tree.axes[node], tree.splits[node] = axis, _halve(rows, values, spare, half)
     if bottom == tree.depth:
         for leaf in range(root << (bottom - top), (root + 1) << (bottom - top)):
             start, stop = _start(n, bottom, leaf), _start(n, bottom, leaf + 1)
@@ -121,10 +120,23 @@ def build(X: Array) -> Tree:
         np.empty((leaves, LEAF), np.int64),
         depth,
     )
-    order, values = np.arange(n), np.empty(n, X.dtype)
+    order = np.arange(n)
 
     def grow(top: int, bottom: int) -> None:
-        run(lambda root: _grow(X, tree, order, values, top, root, bottom), range(2**top), workers)
+        def subtree(root: int) -> None:
+            size = (n >> top) + 20
+            _grow(
+                X,
+                tree,
+                order,
+                np.empty(size, X.dtype),
+                np.empty(size // 2, np.int64),
+                top,
+                root,
+                bottom,
+            )
+
+        run(subtree, range(2**top), workers)
 
     # Levels go one at a time until there are enough subtrees, each small enough for the cache.
     top = min(max((workers - 1).bit_length(), depth - 11), max(depth - 1, 0))

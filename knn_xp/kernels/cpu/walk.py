@@ -123,7 +123,7 @@ def _scan_leaves(
 def _tighten(waiting: Shortlist, count: int, bound: float, best: Found) -> tuple[int, float]:
     """The count and the bound once the rows that wait, more than k, have been thinned."""
     k = len(best.keys)
-    bound = min(bound, kth_score(waiting.keys, count, k))
+    bound = min(bound, kth_score(waiting.keys, count, k, k // 16))
     count = keep(waiting.keys, waiting.rows, count, bound)
     if 2 * count > 3 * k + SPARE:
         return 0, min(bound, absorb(waiting, count, best.keys, best.rows))
@@ -133,7 +133,7 @@ def _tighten(waiting: Shortlist, count: int, bound: float, best: Found) -> tuple
 @seldom
 def _nearest_first(keys: Array, nodes: Array, count: int, wanted: int) -> int:
     """Move about `wanted` of the nearest boxes to the front, and return how many."""
-    return bring_forward(keys, nodes, count, kth_score(keys, count, wanted))
+    return bring_forward(keys, nodes, count, kth_score(keys, count, wanted, wanted // 2))
 
 
 @shared
