@@ -32,11 +32,11 @@ from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit, store
 from knn_xp.kernels.cpu.packing import Packed, pack, rounding
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, give_keys, keep, kth_score
 from knn_xp.kernels.cpu.rough import drop_far
-from knn_xp.kernels.cpu.sorting import new_shortlist
+from knn_xp.kernels.cpu.sorting import absorb, new_shortlist
 from knn_xp.kernels.cpu.tile import score_tile
 from knn_xp.kernels.scalars import seldom, shared
 from knn_xp.kernels.scores import Limits, limit_for, rounding_of
-from knn_xp.kernels.shortlist import Shortlist, absorb
+from knn_xp.kernels.shortlist import Shortlist
 
 assert tile.NATIVE is not None
 ROWS, QUERIES = tile.NATIVE.rows, tile.NATIVE.queries
@@ -74,19 +74,6 @@ class Survivors(NamedTuple):
 
 
 @shared
-def _rank(job: Job, query: int, places: Array, found: Found, waiting: Shortlist) -> float:
-    """Merge some rows into a query's answer by their exact keys, and return its bound."""
-    best = Found(found.keys[query], found.rows[query])
-    for i in range(len(places)):
-        waiting.rows[i] = job.rows[places[i]]
-    point, count = job.queries[query], len(places)
-    if job.screened and best.rows[-1] != MISSING:  # Until then, nearly every survivor belongs.
-        count = drop_far(point, job.X, waiting, count, best.keys[-1])
-    count = give_keys(job.formula, point, job.X, waiting, count, best)
-    return absorb(waiting, count, best.keys, best.rows)
-
-
-@shared
 def _limit_from(job: Job, query: int, score: float) -> float:
     """In a tight embedding, a query's limit once k rows have at most this score."""
     frame, own = job.limits.frame, rounding_of(job.limits, query)
@@ -117,12 +104,18 @@ def _thin(
                 survivors.counts[query] = count
                 return limit
     # The most promising rows go first, as their keys may spare the rest.
-    done, cut = 0, kth
+    point, best, done, cut = job.queries[query], Found(found.keys[query], found.rows[query]), 0, kth
     while done < count:
         batch = count - done
         if cut < math.inf:
             batch = bring_forward(scores[done:], places[done:], batch, cut)
-        bound = _rank(job, query, places[done : done + batch], found, waiting)
+        for i in range(batch):
+            waiting.rows[i] = job.rows[places[done + i]]
+        left = batch
+        if job.screened and best.rows[-1] != MISSING:  # Until then, nearly every survivor belongs.
+            left = drop_far(point, job.X, waiting, left, best.keys[-1])
+        left = give_keys(job.formula, point, job.X, waiting, left, best)
+        bound = absorb(waiting, left, best.keys, best.rows)
         limit = min(limit, limit_for(job.limits, query, bound))
         done, count, cut = done + batch, count if cut < limit else done, limit
     survivors.counts[query] = 0
@@ -204,7 +197,7 @@ def _scan(
                 queries.codes[group], own, rows.codes[panel], rows.terms[panel], scores
             )
             while hits:
-                slot = np.int64(lowest_bit(hits))
+                slot = int(np.int64(lowest_bit(hits)))
                 hits &= hits - 1
                 query, limit = group * QUERIES + slot, own[np.uint64(QUERIES + slot)]
                 mask = bits(load(scores, slot * ROWS, ROWS) <= limit)

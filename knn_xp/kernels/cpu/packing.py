@@ -107,7 +107,8 @@ def pack(
     d, unit = len(centre), transform is normalise
     # A bundle spills out of a narrower panel, into places that come later or into a spare panel.
     shape = -(-count // width) + 1, -(-d // GROUP), width * GROUP
-    out = Packed(aligned(shape, np.int16), *np.empty((2, count + BUNDLE)), np.zeros(1, bool))
+    lengths, squares = np.empty(count + BUNDLE), np.empty(count + BUNDLE)
+    out = Packed(aligned(shape, np.int16), lengths, squares, np.zeros(1, bool))
 
     def block(span: slice) -> None:
         points = frozen(np.ascontiguousarray(rows(span) if unit else transform(rows(span))))
@@ -118,7 +119,7 @@ def pack(
     else:
         size = width * fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
         run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
-    return Packed(out.panels[:-1], out.lengths[:count], out.squares[:count], out.zero_rows)
+    return Packed(out.panels[:-1], lengths[:count], squares[:count], out.zero_rows)
 
 
 @shared

@@ -3,12 +3,14 @@
 import math
 
 import numpy as np
+from numba import float32, float64, int64
 
 from knn_xp.core.arrays import Array
 from knn_xp.core.exact import maximum, minimum, where
 from knn_xp.core.formulas import Formula, key
 from knn_xp.core.select import Found
 from knn_xp.kernels.cpu.bundles import BUNDLE, listed
+from knn_xp.kernels.cpu.compiler import linked
 from knn_xp.kernels.cpu.lanes import bit_count, bits, lane_max, lane_min, load, store
 from knn_xp.kernels.cpu.sorting import extremes
 from knn_xp.kernels.scalars import shared
@@ -30,8 +32,7 @@ def _ends_within(scores: Array, count: int, floor: float, high: float) -> tuple[
     return lane_min(least), lane_max(greatest)
 
 
-@shared
-def kth_score(scores: Array, count: int, k: int, slack: int) -> float:
+def _kth_score(scores: Array, count: int, k: int, slack: int) -> float:
     """A value with k to k + `slack` of the scores at or below it, or the k-th if ties prevent that.
 
     It interpolates between counts, and overwrites the sixteen places after the scores.
@@ -59,7 +60,12 @@ def kth_score(scores: Array, count: int, k: int, slack: int) -> float:
         under, over, attempt = below if short else under, over if short else below, attempt + 1
         if attempt % 6 == 0:  # Ties or outliers hold it up, so the ends move in to real scores.
             low, high = _ends_within(scores, count, floor, high)
-    return high
+    return scores.dtype.type(high)
+
+
+kth_score = linked(
+    _kth_score, *(real(real[::1], int64, int64, int64) for real in (float32, float64))
+)
 
 
 @shared

@@ -12,12 +12,12 @@ import numpy as np
 
 from knn_xp.core.arrays import Array
 from knn_xp.core.select import MISSING, Found
-from knn_xp.kernels.cpu import sorting  # noqa: F401  (It teaches `absorb` to sort.)
 from knn_xp.kernels.cpu.compiler import kernel
 from knn_xp.kernels.cpu.lanes import bits, lowest_bit, store
 from knn_xp.kernels.cpu.ranking import SPARE, keep, kth_score
+from knn_xp.kernels.cpu.sorting import absorb
 from knn_xp.kernels.scalars import method, seldom, shared
-from knn_xp.kernels.shortlist import Shortlist, absorb, room_for
+from knn_xp.kernels.shortlist import Shortlist, room_for
 
 
 @method

@@ -3,10 +3,12 @@
 import math
 
 import numpy as np
+from numba import types
 
 from knn_xp.core.arrays import Array
 from knn_xp.core.exact import maximum, minimum, multiply, where
 from knn_xp.kernels import shortlist
+from knn_xp.kernels.cpu.compiler import linked
 from knn_xp.kernels.cpu.lanes import (
     lane_max,
     lane_min,
@@ -15,7 +17,7 @@ from knn_xp.kernels.cpu.lanes import (
     stack_counters,
     store,
 )
-from knn_xp.kernels.scalars import implements, seldom, shared
+from knn_xp.kernels.scalars import implements, shared
 from knn_xp.kernels.shortlist import RUN, Shortlist, precedes, room_for
 
 STEP, BUCKETS = 16, 4096
@@ -56,7 +58,7 @@ def _place_by_counting(waiting: Shortlist, start: int, stop: int) -> bool:
     return tied != 0
 
 
-@seldom
+@shared
 def _place_by_spreading(waiting: Shortlist, start: int, stop: int) -> bool:
     """Deal the entries into buckets of equal width, in order but for their places within each.
 
@@ -112,3 +114,5 @@ def _place_run(waiting: Shortlist, start: int, stop: int) -> bool:
 
 
 implements(shortlist.place_run, "cpu")(lambda *args: _place_run)
+_SHORTLIST = types.NamedTuple([types.float64[::1], types.int64[::1]], Shortlist)
+absorb = linked(shortlist.absorb, types.float64(_SHORTLIST, types.int64, *_SHORTLIST))

@@ -4,6 +4,7 @@ A descent that tests one node at a time spends its time on branches that no proc
 This tests eight boxes, or a leaf's rows, in one vector, and lists those that pass without a branch.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,9 @@ from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import LEAF, Tree, gap_to_box
 from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, keep, kth_score
-from knn_xp.kernels.cpu.sorting import new_shortlist
+from knn_xp.kernels.cpu.sorting import absorb, new_shortlist
 from knn_xp.kernels.scalars import seldom, shared
-from knn_xp.kernels.shortlist import Shortlist, absorb
+from knn_xp.kernels.shortlist import Shortlist
 
 # How many boxes one test takes, and how many keys wait before those that passed are listed.
 FAN, CHUNK = 8, 256
@@ -112,11 +113,12 @@ def _scan_leaves(
         panel = tree.panels[np.uint64(nodes[i] - leaves)]
         passed = _note(key(formula, query, panel), LEAF, bound, scratch, i * LEAF, passed)
     for i in range(passed):
-        at, to = np.uint32(scratch.passed[i]), np.uint64(count)
-        row = tree.rows[np.uint64(nodes[at // LEAF] - leaves), at % LEAF]
-        keys[to], rows[to] = scratch.keys[at], row
-        count += row != MISSING
-    return count
+        at, to = np.uint32(scratch.passed[i]), np.uint64(count + i)
+        keys[to] = scratch.keys[at]
+        rows[to] = tree.rows[np.uint64(nodes[at // LEAF] - leaves), at % LEAF]
+    if bound < math.inf:
+        return count + passed
+    return keep(rows, keys, count + passed, MISSING - 1)  # Spare places passed too.
 
 
 @seldom
@@ -128,12 +130,6 @@ def _tighten(waiting: Shortlist, count: int, bound: float, best: Found) -> tuple
     if 2 * count > 3 * k + SPARE:
         return 0, min(bound, absorb(waiting, count, best.keys, best.rows))
     return count, bound
-
-
-@seldom
-def _nearest_first(keys: Array, nodes: Array, count: int, wanted: int) -> int:
-    """Move about `wanted` of the nearest boxes to the front, and return how many."""
-    return bring_forward(keys, nodes, count, kth_score(keys, count, wanted, wanted // 2))
 
 
 @shared
@@ -148,7 +144,8 @@ def walk(
         # Where many leaves are in reach, the nearest go first, as their rows may spare the rest.
         end, before = stop, bound
         if stop - done > 4 * wanted:
-            end = done + _nearest_first(keys[done:], nodes[done:], stop - done, wanted)
+            near = kth_score(keys[done:], stop - done, wanted, wanted // 2)
+            end = done + bring_forward(keys[done:], nodes[done:], stop - done, near)
         while done < end:
             some = nodes[done : min(done + CHUNK // LEAF, end)]
             count, done = (
