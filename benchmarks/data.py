@@ -3,19 +3,8 @@
 import numpy as np
 from sklearn.datasets import load_sample_images
 
-KINDS = (
-    "normal",
-    "uniform",
-    "patches",
-    "low rank",
-    "log-normal",
-    "uneven scales",
-    "clusters",
-    "duplicates",
-    "sorted",
-    "outlier",
-    "far queries",
-)
+HARD = ("log-normal", "uneven scales", "clusters", "duplicates", "sorted", "outlier", "far queries")
+KINDS = ("normal", "uniform", "patches", "low rank", *HARD)
 
 
 def patches(rng: np.random.Generator, count: int, d: int) -> np.ndarray:

@@ -65,14 +65,6 @@ def headline() -> Iterator[Any]:
 
 
 def hard() -> Iterator[Any]:
-    for kind in (
-        "log-normal",
-        "uneven scales",
-        "clusters",
-        "duplicates",
-        "sorted",
-        "outlier",
-        "far queries",
-    ):
+    for kind in data.HARD:
         yield partial(search, 1, 100_000, 64, 3000, kind=kind)
         yield partial(search, 1, 50_000, 3, 20_000, kind=kind)

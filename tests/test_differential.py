@@ -135,3 +135,20 @@ def test_predictions(xp, problem, options, tie_break, classes, weighted, layout,
         for (_, r), w in zip(near[:3], each, strict=False)
     ]
     xp.assert_equal(shares[: len(expected), :], expected)
+
+
+@given(
+    st.lists(st.floats(allow_nan=False), min_size=1, max_size=6),
+    st.sampled_from([40, 300, 6000]),
+    st.floats(0, 1),
+    st.integers(0, 2**16),
+)
+def test_selection_among_uneven_values(marks, n, share, seed):
+    """The kernels' buckets and interpolation meet ties, outliers, infinities and every exponent."""
+    rng, k = np.random.default_rng(seed), 1 + int(share * (n - 1))
+    even, spread = rng.normal(size=n), rng.normal(size=n) * 10.0 ** rng.integers(-300, 300, n)
+    marked = np.where(rng.random((3, n)) < [[0.01], [0.5], [1]], rng.choice(marks, (3, n)), even)
+    values = np.vstack([even, np.sort(even)[::-1], spread, rng.uniform(-1, 1, n) * 1.7e308, marked])
+    with knn_xp.config_context(compiled=True):
+        _, columns = knn_xp.top_k(values, k, mode="smallest")
+    np.testing.assert_array_equal(columns, np.argsort(values, kind="stable")[:, :k])

@@ -11,10 +11,12 @@ from numpy.testing import assert_array_equal
 import knn_xp
 from benchmarks import data
 from knn_xp.core.embeddings import Embedding
+from knn_xp.core.formulas import Squares
 from knn_xp.core.sketch import survey
 from knn_xp.kernels.cpu.filter import Int16Cell
 from knn_xp.search import planner
 from knn_xp.search.products import ProductCell
+from knn_xp.search.tree import TreeSearch
 from tests import reference
 from tests.backends import NUMPY
 from tests.checks import assert_neighbours
@@ -65,6 +67,13 @@ def test_the_survey_finds_structure_only_where_there_is_some():
     assert clusters.cells is not None
     assert patches.cells is not None
     assert patches.width < 96
+
+
+@pytest.mark.parametrize("kind", data.HARD)
+def test_the_tree_scans_few_leaves_on_hard_data(kind):
+    X, queries = data.draw(kind, 50_000, 3, 2000, np.float32)
+    tree = TreeSearch(X, Squares(), "cpu")
+    assert tree.search_and_count(queries, 10, np.inf)[1] < 40 * len(queries)  # It has 2,048.
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])

@@ -227,6 +227,35 @@ def test_rows_on_a_shell_around_the_query(xp, path, rng, spread):
         assert_neighbours(xp, X, query, 20)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_keys_closer_than_a_float32_sum_resolves(xp, path, rng, metric):
+    """Each row has the same values in another order, so only rounding sets their keys apart."""
+    X = rng.permuted(np.tile(rng.random(45, np.float32), (300, 1)), axis=1)
+    assert_neighbours(xp, X, np.full((2, 45), [[0.3], [7]], np.float32), 10, metric=metric)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_wide_rows_whose_float32_sums_overflow_or_vanish(xp, path, rng, metric):
+    scales = rng.choice([0, 1e-42, 1e-22, 1, 1e19, 5e37], (260, 1))
+    X = (rng.normal(size=(260, 11)) * scales).astype(np.float32)
+    for k in (4, 70, 200):
+        assert_neighbours(xp, X[20:], X[:20], k, metric=metric)
+
+
+def test_zero_rows_displace_no_row_that_is_nearer_by_cosine(xp, path, rng):
+    """On the sphere they lie at 1, nearer than these neighbours, whose keys are below theirs."""
+    X = rng.normal(size=(300, 60)) * (rng.random((300, 1)) < 0.7)
+    assert_neighbours(xp, X, rng.normal(size=(5, 60)), 3, metric="cosine")
+
+
+@pytest.mark.parametrize("k", [1, 16, 17, 100])
+def test_a_few_points_with_many_copies(xp, path, rng, k):
+    X = rng.normal(size=(1500, 2))
+    X[rng.random(1500) < 0.9] = X[0]
+    X[rng.random(1500) < 0.3] = X[0] + [0, 1]
+    assert_neighbours(xp, X, X[:12] + [0, 0.5] * rng.integers(0, 2, (12, 1)), k)
+
+
 def test_lowered_precision_changes_nothing(xp, rng):
     if xp.library != "torch":
         pytest.skip("only PyTorch lowers a product's precision for a whole block of code")

@@ -87,11 +87,15 @@ class Place(NamedTuple):
                 array = source.xp.astype(array, getattr(source.xp, narrow))
         if source.xp is self.xp and self.library != "cupy":
             return compat.to_device(array, self.device)
-        if source.cuda_index is not None and source.cuda_index == self.cuda_index:
+        if (
+            source != HOST
+            and source.cuda_index is not None
+            and source.cuda_index == self.cuda_index
+        ):
             return self.xp.from_dlpack(array)
         host = np.asarray(to_host(array), order="C")
         if self.library == "jax":  # Its `asarray` takes four times as long.
-            return import_module("jax").device_put(host, self.device)
+            return import_module("jax").device_put(host, self.device, may_alias=False)
         if self.library == "torch" and not host.flags.writeable:
             host = host.copy()
         return self.xp.asarray(host, device=self.device)
@@ -118,14 +122,14 @@ HOST = Place(np, "cpu")
 
 
 def is_sparse(array: Any) -> bool:
-    """Whether `array` is SciPy's. Its own test is slow for the commonest case."""
-    return type(array) is not np.ndarray and issparse(array)
+    """Whether `array` is SciPy's. Its own test is slow for the commonest cases."""
+    return type(array) is not np.ndarray and type(array) not in _namespaces and issparse(array)
 
 
 def place_of(array: Array) -> Place:
-    if isinstance(array, _NUMPY) or issparse(array):
+    if isinstance(array, _NUMPY) or is_sparse(array):
         return HOST
-    return Place(namespace(array), compat.device(array))
+    return Place(namespace(array), getattr(array, "device", None) or compat.device(array))
 
 
 def place_in(xp: Any, device: Any = None) -> Place:
@@ -170,7 +174,7 @@ def workplace(place: Place) -> Place:
 
 def to_host(array: Array) -> Array:
     """`array` as NumPy, without a copy where its memory is the host's."""
-    if isinstance(array, np.ndarray) or issparse(array):
+    if isinstance(array, np.ndarray) or is_sparse(array):
         return array
     if compat.is_cupy_array(array):
         return array.get()

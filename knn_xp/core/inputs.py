@@ -37,7 +37,7 @@ def as_array(data: Any, name: str) -> Array:
     """`data` as an array of real numbers in its own namespace, copied only if it must be."""
     if type(data) is np.ndarray and data.dtype.kind in "fiub":
         return data
-    if sparse.issparse(data):
+    if is_sparse(data):
         _require_real(data.dtype.kind != "c", name)
         return data
     if is_lazy(data):

@@ -24,10 +24,7 @@ def check_keys(metric: Metric, found: Found, queries: Array, X: Array) -> None:
     xp, (may_overflow, may_vanish) = namespace(found.keys), _risks(metric, queries, X)
     if may_overflow and xp.any(~xp.isfinite(found.keys) & (found.rows != MISSING)):
         raise _out_of_range(metric, "overflow")
-    if (
-        may_vanish
-        and (found.keys[:, 0].min() if xp is np else xp.min(found.keys[:, 0])) < SMALLEST_KEY
-    ):
+    if may_vanish and xp.count_nonzero(found.keys[:, 0] < SMALLEST_KEY):
         query, column = nonzero((found.keys < SMALLEST_KEY) & (found.rows != MISSING))
         if _differ(metric.formula, queries, query, X, found.rows[query, column]):
             raise _out_of_range(metric, "vanish")

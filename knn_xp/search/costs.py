@@ -53,7 +53,9 @@ def scan(job: Job, formula: Formula) -> tuple[str, float]:
         cost += 2 * reading + building / job.expected
         name, least = ("filter", cost) if cost < least else (name, least)
     if kind in COARSE and d <= 2048:
-        cost = n * (0.02 * d + 0.1) + 2 * reading + ranking * (1 + math.log2(n / k))
+        cost = (
+            n * (0.02 * d + 0.1) + 2 * reading + ranking * (1 + math.log2(n / k) + 64 / k) + 3 * d
+        )
         cost += (2e5 + n * d * 1.5) / job.expected
         name, least = ("coarse", cost) if cost < least else (name, least)
     return name, least + 400 + 7 * k * math.log2(4 * n / k)

@@ -1,6 +1,8 @@
-"""Computes every key."""
+"""Searches the rows as they are, with no index."""
 
 import math
+from functools import cache
+from typing import Any
 
 from knn_xp.core.arrays import HOST, Array, namespace, place_of
 from knn_xp.core.exact import widen
@@ -33,7 +35,17 @@ def scan_given(lines: Array, k: int, bound: float, sign: float = 1.0) -> Found:
     return scan(Given.of(lines, sign), 1, Found.empty(HOST, m, k, bound), slice(0, n))
 
 
+@cache
+def _cpu_kernels(is_rough: bool) -> tuple[Any, Any]:
+    """What makes a scorer, and what runs it. An import in each call would show in its time."""
+    from knn_xp.kernels.cpu import direct, rough, scan
+
+    return rough.scorer if is_rough else direct.Exact.of, scan.scan
+
+
 class Direct:
+    """If `rough`, which only the CPU kernels offer, quicker sums pick the rows that get keys."""
+
     def __init__(self, X: Array, formula: Formula, engine: Engine, *, rough: bool = False) -> None:
         self.X, self.formula, self.engine, self.rough = X, formula, engine, rough
         self.most_queries = 128 if engine == "core" else max(32, min(2048, 2**16 // X.shape[1]))
@@ -63,14 +75,10 @@ class Direct:
         return sweep(scan, Found.empty(place, m, k, bound), n, step)
 
     def _on_cpu(self, queries: Array, k: int, bound: float) -> Found:
-        from knn_xp.kernels.cpu import direct, rough
-        from knn_xp.kernels.cpu.scan import scan as scan_rows
+        scorer, scan_rows = _cpu_kernels(self.rough)
 
         def scan(found: Found, span: slice) -> Found:
-            scorer = (rough.scorer if self.rough else direct.Exact.of)(
-                self.formula, queries, self.X
-            )
-            return scan_rows(scorer, 16 + 2**14 // d, found, span)
+            return scan_rows(scorer(self.formula, queries, self.X), 16 + 2**14 // d, found, span)
 
         (m, d), n = queries.shape, self.X.shape[0]
         work = (m + 2) * (d + 4)

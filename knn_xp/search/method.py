@@ -9,7 +9,7 @@ from knn_xp.core.memory import fitting
 from knn_xp.core.select import Found
 
 # A job with fewer entries than this needs no plan for its memory.
-TRIFLE = 256
+TRIFLE = 1024
 # The `least_queries` of a method that must not be given threads.
 ALONE = 2**62
 
@@ -47,7 +47,9 @@ def over_blocks(
 ) -> tuple[Array, ...]:
     """Stack what `block` gives for spans of (m, d) queries that each get `width` results."""
     m, d = shape
-    if m == 1 or (m < 2 * method.least_queries and m * (d + width + 8) < TRIFLE):
+    if m == 1 or (
+        m < 2 * method.least_queries and m <= method.most_queries and m * (d + width + 8) < TRIFLE
+    ):
         return tuple(block(slice(0, m)))
     workers = workers_for(method, place, m, width)
     # A query costs a few float64 copies, its lists of candidates, and the arrays of a vote.

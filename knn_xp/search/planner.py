@@ -64,15 +64,17 @@ class Planner:
         expected = max(self.served, m) * (1024 if self.calls >= IN_SERVICE else 1)
         (n, d), copies = self.X.shape, max(16, 1 << (k - 1).bit_length())
         job = Job(n, d, m, k, self.itemsize, max(self.served, m), expected)
-        if job.n >= 3 * copies and expected >= 32 and n * (d + 16) * expected >= 2**25:
+        name, engine = self.choose(job)
+        repeats_matter = n >= 3 * copies and expected >= 32 and n * (d + 16) * expected >= 2**25
+        if repeats_matter and (name, engine) != ("tree", "cpu"):  # That tree skips them itself.
             rows, planner = self._once(("distinct", copies), lambda: self._thinned(copies))
             if planner is not None:
                 return distinct.Distinct(rows, self._within(planner, job._replace(n=rows.shape[0])))
-        return self.build(job)
+        return self._build(job, name, engine)
 
     def _within(self, inner: "Planner", job: Job) -> Method:
         inner.awaiting_kernels = False
-        method = inner.build(job)
+        method = inner._build(job, *inner.choose(job))
         self.awaiting_kernels |= inner.awaiting_kernels
         return method
 
@@ -82,8 +84,7 @@ class Planner:
         rows = distinct.first_copies(self.X, copies)
         return rows, Planner(gather(self.X, rows), self.metric, self.algorithm, self.device)
 
-    def build(self, job: Job) -> Method:
-        name, engine = self.choose(job)
+    def _build(self, job: Job, name: str, engine: Engine) -> Method:
         if name == "tree":
             return self._tree(engine)
         if name == "filter":
@@ -105,15 +106,17 @@ class Planner:
     def choose(self, job: Job) -> tuple[str, Engine]:
         """The name of the method that should be fastest, and the engine that it gets."""
         (n, d, m, k), formula, forced = job[:4], self.formula, self.algorithm == "kd_tree"
-        if d > MOST_FEATURES or not (forced or (n >= 128 and 2 * k <= n and n * d * m >= 2**13)):
+        if d > MOST_FEATURES or not (forced or (n >= 64 and 2 * k <= n and n * d * m >= 2**13)):
             return "direct", self.engine("direct", job)
         if not isinstance(formula, formulas.COMPILED):
             return "embedded" if forced or job.expected >= 4 else "direct", "core"
         on_cpu = kernels_for(self.place) == "cpu"
         name, each = costs.scan(job, formula)
         if self.algorithm == "auto" and on_cpu:
-            saving = job.expected * (each - costs.tree_query(job, costs.usual_leaves(job)))
             building = costs.tree_building(job)
+            if isinstance(formula, formulas.Cosine):  # Array operations rank what its tree finds.
+                each = each / 2 - (k + 2) * (8 * d + 60)
+            saving = job.expected * (each - costs.tree_query(job, costs.usual_leaves(job)))
             # Only a built tree shows how well it prunes, so a long scan always risks a share on it.
             tree = d <= 16 and (
                 saving > building * (1 if d <= 5 else 3)

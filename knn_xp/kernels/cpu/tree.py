@@ -10,7 +10,7 @@ from knn_xp.core.embeddings import ROUNDING
 from knn_xp.core.exact import feature, maximum
 from knn_xp.core.formulas import Formula, add
 from knn_xp.core.select import MISSING, Found
-from knn_xp.core.tree import LEAF, Tree
+from knn_xp.core.tree import LEAF, Tree, gap_to_box
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import prefetch
 from knn_xp.kernels.cpu.walk import FAN, Scratch, walk
@@ -54,6 +54,15 @@ def _farthest(formula: Formula, tree: Tree, node: int, query: Array) -> float:
     return total * (1 + ROUNDING)  # A fractional power may round differently on a vector.
 
 
+@shared
+def _outside(formula: Formula, tree: Tree, query: Array) -> float:
+    """The key to the box around all the rows."""
+    boxes, total = tree.boxes[0], 0.0
+    for j in range(len(query)):
+        total = add(formula, total, gap_to_box(boxes[j, 0, 1], boxes[j, 1, 1], feature(query, j)))
+    return total
+
+
 @kernel
 def _search(
     formula: Formula,
@@ -70,7 +79,8 @@ def _search(
 
     Each query first tries a guess at its bound, taken from the queries before it. If k rows lie
     within the guess they are its answer; if not, it tries a wider one. The guess's margin adapts
-    so that about one query in fifteen does.
+    so that about one query in fifteen does. For a query far from all the rows, what is guessed is
+    the little that its bound exceeds the key to their box.
     """
     k, d = found.keys.shape[1], queries.shape[1]
     typical, margin, scanned = math.inf, 0.1 + 3 / math.sqrt(k * d), 0
@@ -92,17 +102,18 @@ def _search(
             if height < tree.depth
             else bound
         )
-        guess, growth = min(typical * (1 + margin), sure), 1 + margin
+        floor, excess, growth = _outside(formula, tree, point), typical * (1 + margin), 1 + margin
         while True:
+            guess = floor + excess if floor + excess < sure else sure
             for place in range(k):
                 keys[place], rows[place] = guess, MISSING
             scanned += walk(formula, tree, point, home, Found(keys, rows), scratch)
             if rows[k - 1] != MISSING or guess == sure:
                 break
             growth, margin = growth * growth * 1.2, min(margin * 1.07, 1e3)
-            guess = min(guess * growth, sure) if guess > 0 else sure
+            excess = excess * growth if excess > 0 else math.inf
         margin = max(margin * 0.995, 0.01)
-        last = keys[k - 1]
+        last = keys[k - 1] - floor
         typical = 0.75 * typical + 0.25 * last if 0.01 * typical < last < 4 * typical else last
         if scanned >= allowed:
             return position + 1, scanned

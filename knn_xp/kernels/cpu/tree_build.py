@@ -1,7 +1,8 @@
 """Builds the k-d tree of `core.tree` by selection instead of sorting, a subtree to a thread.
 
-Its boxes are laid out for vectors, as (groups, d, 2, FAN): node i is in lane i % FAN of group
-i // FAN, so the group with a node's own number holds the nodes three levels below it.
+Its boxes are laid out for vectors, as (groups, d + 1, 2, FAN): node i is in lane i % FAN of group
+i // FAN, so the group with a node's own number holds the nodes three levels below it. The last
+feature is how many copies of each of a node's rows are known to have lower numbers.
 """
 
 import math
@@ -101,6 +102,16 @@ def _grow(
 
 @kernel
 def _nest_boxes(boxes: Array, leaves: int) -> None:
+    """Equal rows lie in the order of their numbers, so each leaf of one point adds to a count."""
+    d, last, copies = boxes.shape[1] - 1, leaves, 0
+    for node in range(leaves, 2 * leaves):
+        own, lane, point, same = boxes[node // FAN], node % FAN, True, True
+        for j in range(d):
+            point &= own[j, 0, lane] == own[j, 1, lane]
+            same &= own[j, 0, lane] == boxes[last // FAN, j, 0, last % FAN]
+        own[d, 0, lane] = own[d, 1, lane] = copies if point and same else 0
+        if point:
+            last, copies = node, (copies if same else 0) + LEAF // 2
     for node in range(leaves - 1, 0, -1):
         own, below, left = boxes[node // FAN], boxes[2 * node // FAN], 2 * node % FAN
         for j in range(len(own)):
@@ -115,7 +126,7 @@ def build(X: Array) -> Tree:
     tree = Tree(
         np.zeros(leaves, np.int64),
         np.zeros(leaves),
-        aligned((-(-2 * leaves // FAN), d, 2, FAN), np.float64),
+        aligned((-(-2 * leaves // FAN), d + 1, 2, FAN), np.float64),
         aligned((leaves, d, LEAF), X.dtype),
         np.empty((leaves, LEAF), np.int64),
         depth,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.exact import feature
+from knn_xp.core.exact import feature, where
 from knn_xp.core.formulas import Formula, add, key
 from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import LEAF, Tree, gap_to_box
@@ -54,19 +54,19 @@ def _note(keys: Any, width: int, bound: float, scratch: Scratch, at: int, count:
 
 
 @shared
-def _box_keys(formula: Formula, boxes: Array, query: Array) -> Any:
-    """The keys to the nearest points of (d, 2, FAN) boxes."""
+def _box_keys(formula: Formula, boxes: Array, query: Array, k: int) -> Any:
+    """The keys to a group's boxes. One that holds only surplus copies of rows is out of reach."""
     low, high = load(boxes, 0, FAN), load(boxes, FAN, FAN)
     total = add(formula, 0.0, gap_to_box(low, high, feature(query, 0)))
     for j in range(1, len(query)):
         low, high = load(boxes, 2 * j * FAN, FAN), load(boxes, (2 * j + 1) * FAN, FAN)
         total = add(formula, total, gap_to_box(low, high, feature(query, j)))
-    return total
+    return where(load(boxes, 2 * len(query) * FAN, FAN) < k, total, math.inf)
 
 
 @shared
 def _reached_leaves(
-    formula: Formula, tree: Tree, query: Array, home: int, bound: float, scratch: Scratch
+    formula: Formula, tree: Tree, query: Array, home: int, k: int, bound: float, scratch: Scratch
 ) -> int:
     """List the nodes of the leaves whose boxes are within the bound, and return how many."""
     keys, nodes = scratch.nodes
@@ -86,7 +86,7 @@ def _reached_leaves(
             for i in range(min(CHUNK // FAN, here + count - first)):
                 boxes = tree.boxes[np.uint64(nodes[np.uint64(first + i)])]
                 passed = _note(
-                    _box_keys(formula, boxes, query), FAN, bound, scratch, i * FAN, passed
+                    _box_keys(formula, boxes, query, k), FAN, bound, scratch, i * FAN, passed
                 )
             for i in range(passed):
                 at, to = np.uint32(scratch.passed[i]), np.uint64(there + reached + i)
@@ -138,7 +138,7 @@ def walk(
 ) -> int:
     """Improve one query's `best`, from the node of its `home` leaf. Returns the leaves scanned."""
     (keys, nodes), k, bound = scratch.nodes, len(best.keys), best.keys[-1]
-    stop = _reached_leaves(formula, tree, query, home, bound, scratch)
+    stop = _reached_leaves(formula, tree, query, home, k, bound, scratch)
     done, count, wanted = 0, 0, 4 + k // 6
     while done < stop:
         # Where many leaves are in reach, the nearest go first, as their rows may spare the rest.
