@@ -32,9 +32,11 @@ def _library(xp: Any) -> str:
     return xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
 
 
-@cache
 def _dtypes(xp: Any, device: Any) -> dict[str, Any]:
     return xp.__array_namespace_info__().dtypes(device=device)
+
+
+_torch_dtypes = cache(_dtypes)  # PyTorch finds out by trying each.
 
 
 class Place(NamedTuple):
@@ -56,7 +58,9 @@ class Place(NamedTuple):
             return True
         if self.library == "jax":  # A setting decides, and it can change.
             return import_module("jax").dtypes.canonicalize_dtype(dtype) == dtype
-        return dtype in _dtypes(self.xp, self.device)
+        return dtype in (_torch_dtypes if self.library == "torch" else _dtypes)(
+            self.xp, self.device
+        )
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which work runs on this device. Only CuPy goes by a current one."""
@@ -87,11 +91,7 @@ class Place(NamedTuple):
                 array = source.xp.astype(array, getattr(source.xp, narrow))
         if source.xp is self.xp and self.library != "cupy":
             return compat.to_device(array, self.device)
-        if (
-            source != HOST
-            and source.cuda_index is not None
-            and source.cuda_index == self.cuda_index
-        ):
+        if source.cuda_index is not None and source.cuda_index == self.cuda_index:
             return self.xp.from_dlpack(array)
         host = np.asarray(to_host(array), order="C")
         if self.library == "jax":  # Its `asarray` takes four times as long.
@@ -103,6 +103,8 @@ class Place(NamedTuple):
     @property
     def cuda_index(self) -> int | None:
         """Which NVIDIA card this is, if it is one."""
+        if self.xp is np:
+            return None
         if self.library == "cupy":
             return self.device.id
         if self.library == "torch" and self.device.type == "cuda":

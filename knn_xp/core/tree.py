@@ -19,7 +19,7 @@ class Tree(NamedTuple):
 
     axes: Array  # (L,) the feature that each inner node splits
     splits: Array  # (L,) rows on the left are at most this, rows on the right at least
-    boxes: Array  # (2L, 2, d) each node's lowest and highest coordinates; see `cpu.tree_build`
+    boxes: Array  # (2L, 2, d) each node's lowest and highest coordinates, but see `tree_build`
     panels: Array  # (L, d, width) each leaf's points; spare places hold infinity
     rows: Array  # (L, width) their row numbers; spare places hold MISSING
     depth: int  # L is 2 to this power

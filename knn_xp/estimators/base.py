@@ -180,9 +180,8 @@ class NeighborsBase(BaseEstimator):
 def _names(X: Any) -> list[Any]:
     """A table's column labels, if any is text. scikit-learn is asked only about unusual ones."""
     labels = list(X.columns) if is_table(X) else []
-    return (
-        labels if labels and any(issubclass(kind, str) for kind in set(map(type, labels))) else []
-    )
+    textual = labels and any(issubclass(kind, str) for kind in set(map(type, labels)))
+    return labels if textual else []
 
 
 def _each(function: Any, value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The ordering of neighbours, and how waiting candidates join a query's best rows.
 
 A query's answer so far is a row of a `Found`. Candidates whose key is within its bound wait,
-unsorted, in a `Shortlist`, and are merged in batches. The inner loops take no branch that depends
+unsorted, in a `Shortlist`, and are merged in batches. The inner loops take few branches that depend
 on the data, which makes this several times as fast as a heap.
 """
 

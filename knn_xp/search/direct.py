@@ -26,15 +26,6 @@ def absorb_keys(found: Found, keys: Array, first: int) -> Found:
     return merge([found, Found(along(keys, columns), columns + first)], k)
 
 
-def scan_given(lines: Array, k: int, bound: float, sign: float = 1.0) -> Found:
-    """By the CPU kernel, the k smallest of each line's floats times `sign`, and their columns."""
-    from knn_xp.kernels.cpu.direct import Given
-    from knn_xp.kernels.cpu.scan import scan
-
-    m, n = lines.shape
-    return scan(Given.of(lines, sign), 1, Found.empty(HOST, m, k, bound), slice(0, n))
-
-
 @cache
 def _cpu_kernels(is_rough: bool) -> tuple[Any, Any]:
     """What makes a scorer, and what runs it. An import in each call would show in its time."""

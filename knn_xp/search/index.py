@@ -145,11 +145,9 @@ class Index:
         """A block of queries as the methods take it."""
         if not is_sparse(queries):
             return clean(queries, self.place)
-        return (
-            clean(queries, HOST)
-            if self.is_sparse or self.given
-            else clean(queries.toarray(), self.place)
-        )
+        if self.is_sparse or self.given:
+            return clean(queries, HOST)
+        return clean(queries.toarray(), self.place)
 
     def neighbours(
         self,

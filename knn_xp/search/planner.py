@@ -158,7 +158,11 @@ class Planner:
             probes = spread_sample(self.X, 32)
             return self._tree(engine).search_and_count(probes, job.k + 1, math.inf)[1] / len(probes)
 
-        return costs.tree_query(job, self._once(("leaves", job.k.bit_length()), leaves)) < scanning
+        on_trial = ("tree", engine) not in self.built
+        pays = costs.tree_query(job, self._once(("leaves", job.k.bit_length()), leaves)) < scanning
+        if on_trial and not pays:
+            self.built.pop(("tree", engine), None)
+        return pays
 
     def _tree(self, engine: Engine) -> TreeSearch:
         return self._once(("tree", engine), lambda: TreeSearch(self.X, self.formula, engine))

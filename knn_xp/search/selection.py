@@ -1,14 +1,11 @@
 """The positions of the k smallest or largest values in each row of any array."""
 
-import math
-
 import numpy as np
 
 from knn_xp.core.arrays import Array, place_of
 from knn_xp.core.blocks import even_size, map_rows, threads
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import smallest
-from knn_xp.search.direct import scan_given
 from knn_xp.search.engines import engine_for
 
 
@@ -27,9 +24,9 @@ def top_columns(lines: Array, k: int, largest: bool) -> Array:
     def block(span: slice) -> tuple[Array]:
         values, columns = lines[span, :], None
         if compiled:
-            keys, columns = scan_given(values, k, math.inf, -1.0 if largest else 1.0)
-            if keys[:, 0].min() == -math.inf and np.isnan(values).any():
-                columns = None
+            from knn_xp.kernels.cpu import direct
+
+            columns = direct.smallest(values, k, -1.0 if largest else 1.0)
         elif not (floats and xp.isnan(xp.max(values))):
             values = xp.astype(values, xp.int8) if values.dtype == xp.bool else values
             columns = smallest((-values if floats else ~values) if largest else values, k)

@@ -89,20 +89,16 @@ class Coarse:
         codes = np.empty((m, d), np.int16)
         _round(queries, self.centre, self.gain, 0, codes.reshape(m, d, 1))
         # Clipped codes, or sums that wrap, leave a distant query's coarse keys far below its limit.
-        distant = np.linalg.norm(queries - self.centre, self.formula.p, axis=1) * self.gain > (
-            CLIP if isinstance(self.formula, Largest) else 2**16
-        )
-        useless = 8 * np.count_nonzero(distant) > m
+        reach = CLIP if isinstance(self.formula, Largest) else 2**16
+        sizes = np.linalg.norm(queries - self.centre, self.formula.p, axis=1)
+        distant = 8 * np.count_nonzero(sizes * self.gain > reach) > m
+        job = self.formula, queries, codes, self.X, self.panels, self.gain, self.slack
 
         def improve(found: Found, span: slice) -> Found:
-            spare = np.empty(COARSE_PANEL, np.int16)
-            scorer = Scorer(
-                self.formula, queries, codes, self.X, self.panels, self.gain, self.slack, spare
-            )
             rows = slice(span.start * COARSE_PANEL, min(span.stop * COARSE_PANEL, len(self.X)))
-            return scan(
-                Exact.of(self.formula, queries, self.X) if useless else scorer, m, found, rows
-            )
+            if distant:
+                return scan(Exact.of(self.formula, queries, self.X), m, found, rows)
+            return scan(Scorer(*job, np.empty(COARSE_PANEL, np.int16)), m, found, rows)
 
         work, count = max(m, 8) * d * COARSE_PANEL, len(self.panels)
         return sweep(

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.core.arrays import Array
+from knn_xp.core.arrays import HOST, Array
 from knn_xp.core.exact import feature, multiply, where, widen
 from knn_xp.core.formulas import Formula, key
+from knn_xp.core.select import Found
 from knn_xp.kernels.cpu.bundles import BUNDLE, consecutive
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.lanes import PANEL, load, prefetch, store, widened
-from knn_xp.kernels.cpu.scan import fetch, scores
+from knn_xp.kernels.cpu.scan import fetch, scan, scores
 
 
 class Exact(NamedTuple):
@@ -45,10 +46,6 @@ class Given(NamedTuple):
     sign: float
     spare: Array
 
-    @classmethod
-    def of(cls, lines: Array, sign: float = 1.0) -> "Given":
-        return cls(frozen(np.ascontiguousarray(lines)), sign, np.zeros(PANEL))
-
     def scores(self, start: int, query: int) -> Any:
         line = self.lines[query]
         if start + PANEL <= len(line):
@@ -58,6 +55,13 @@ class Given(NamedTuple):
                 self.spare[slot] = line[start + slot]
             values = load(self.spare, 0, PANEL)
         return where(values == values, multiply(values, self.sign), -math.inf)
+
+
+def smallest(lines: Array, k: int, sign: float) -> Array | None:
+    """The columns of each line's k smallest floats after scaling by `sign`; None if one is NaN."""
+    (m, n), scorer = lines.shape, Given(frozen(np.ascontiguousarray(lines)), sign, np.zeros(PANEL))
+    keys, columns = scan(scorer, 1, Found.empty(HOST, m, k, math.inf), slice(0, n))
+    return None if keys[:, 0].min() == -math.inf and np.isnan(lines).any() else columns
 
 
 @kernel

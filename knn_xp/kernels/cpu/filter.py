@@ -1,8 +1,4 @@
-"""The int16 filter: scores tiles, and ranks the rows that survive by their exact keys.
-
-Survivors wait with their scores. When a query's list fills, the k-th of those scores bounds its
-k-th distance and so lowers its limit, which usually empties the list without any exact key.
-"""
+"""The int16 filter: scores every tile of queries and rows, and lists the rows that survive."""
 
 import math
 from collections.abc import Callable
@@ -14,44 +10,23 @@ from knn_xp.core.arrays import Array
 from knn_xp.core.embeddings import Embedding, normalise, unchanged
 from knn_xp.core.exact import minimum
 from knn_xp.core.formulas import Formula, Squares
-from knn_xp.core.quantise import (
-    INT16_LIMIT,
-    Frame,
-    Probe,
-    farthest,
-    frame_of,
-    query_factor,
-    row_terms,
-    score_limit,
-)
-from knn_xp.core.select import MISSING, Found, sweep
+from knn_xp.core.quantise import INT16_LIMIT, Frame, Probe, frame_of, query_factor, row_terms
+from knn_xp.core.select import Found, sweep
 from knn_xp.core.sketch import Costs
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit, store
 from knn_xp.kernels.cpu.packing import Packed, pack, rounding
-from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, give_keys, keep, kth_score
-from knn_xp.kernels.cpu.rough import drop_far
-from knn_xp.kernels.cpu.sorting import absorb, new_shortlist
+from knn_xp.kernels.cpu.ranking import SPARE, kth_score
+from knn_xp.kernels.cpu.sorting import new_shortlist
+from knn_xp.kernels.cpu.survivors import Job, Survivors, limit_from, note, thin
 from knn_xp.kernels.cpu.tile import score_tile
-from knn_xp.kernels.scalars import seldom, shared
+from knn_xp.kernels.scalars import shared
 from knn_xp.kernels.scores import Limits, limit_for, rounding_of
 from knn_xp.kernels.shortlist import Shortlist
 
 assert tile.NATIVE is not None
 ROWS, QUERIES = tile.NATIVE.rows, tile.NATIVE.queries
-
-
-class Job(NamedTuple):
-    """What it takes to test and to rank a survivor."""
-
-    formula: Formula
-    X: Array
-    rows: Array
-    queries: Array
-    limits: Limits
-    tight: bool
-    screened: bool  # whether a rough sum, which is quicker than a key, may drop a survivor
 
 
 class Panels(NamedTuple):
@@ -65,74 +40,6 @@ class Scratch(NamedTuple):
     opening: Array  # (panels + 1, QUERIES, ROWS) scores; the last is for all later panels
     minima: Array
     waiting: Shortlist
-
-
-class Survivors(NamedTuple):
-    scores: Array  # (queries, capacity) float32
-    places: Array  # (queries, capacity) positions in the cell
-    counts: Array
-
-
-@shared
-def _limit_from(job: Job, query: int, score: float) -> float:
-    """In a tight embedding, a query's limit once k rows have at most this score."""
-    frame, own = job.limits.frame, rounding_of(job.limits, query)
-    allowance = job.limits.allowance[query]
-    reach = (farthest(frame, own, score) + allowance) * (1 + 2.0**-28)
-    return score_limit(frame, own, reach + allowance)
-
-
-@seldom
-def _thin(
-    job: Job,
-    query: int,
-    survivors: Survivors,
-    limit: float,
-    last: bool,
-    found: Found,
-    waiting: Shortlist,
-) -> float:
-    """Make room in a query's list, or on the `last` call empty it. Returns the new limit."""
-    scores, places = survivors.scores[query], survivors.places[query]
-    count, k, kth = survivors.counts[query], found.keys.shape[1], math.inf
-    if not last or (count - k) * (job.X.shape[1] + 24) > 600:  # A few more are quicker to rank.
-        kth = kth_score(scores, count, k, k // 16)
-        if job.tight:
-            limit, kth = min(limit, _limit_from(job, query, kth)), math.inf
-            count = keep(scores, places, count, limit)
-            if not last and 2 * count <= 3 * k + SPARE:
-                survivors.counts[query] = count
-                return limit
-    # The most promising rows go first, as their keys may spare the rest.
-    point, best, done, cut = job.queries[query], Found(found.keys[query], found.rows[query]), 0, kth
-    while done < count:
-        batch = count - done
-        if cut < math.inf:
-            batch = bring_forward(scores[done:], places[done:], batch, cut)
-        for i in range(batch):
-            waiting.rows[i] = job.rows[places[done + i]]
-        left = batch
-        if job.screened and best.rows[-1] != MISSING:  # Until then, nearly every survivor belongs.
-            left = drop_far(point, job.X, waiting, left, best.keys[-1])
-        left = give_keys(job.formula, point, job.X, waiting, left, best)
-        bound = absorb(waiting, left, best.keys, best.rows)
-        limit = min(limit, limit_for(job.limits, query, bound))
-        done, count, cut = done + batch, count if cut < limit else done, limit
-    survivors.counts[query] = 0
-    return limit
-
-
-@shared
-def _note(scores: Array, mask: int, panel: int, survivors: Survivors, query: int) -> int:
-    """Add the rows of a panel that a mask names to a query's list, and return its length."""
-    count = survivors.counts[query]
-    while mask:
-        lane, at = lowest_bit(mask), np.uint64(count)
-        survivors.scores[query, at] = scores[lane]
-        survivors.places[query, at] = panel * ROWS + np.int64(lane)
-        count, mask = count + 1, mask & (mask - 1)
-    survivors.counts[query] = count
-    return count
 
 
 @shared
@@ -181,13 +88,13 @@ def _scan(
         for slot in range(size if opened > start else 0):
             query = group * QUERIES + slot
             kth = _kth_minimum(opening[:-1], slot, k, minima)
-            limit = np.float32(min(own[QUERIES + slot], _limit_from(job, query, kth)))
+            limit = np.float32(min(own[QUERIES + slot], limit_from(job, query, kth)))
             for panel in range(start, opened):
                 kept = opening[np.uint64(panel - start), np.uint64(slot)]
                 mask = bits(load(kept, 0, ROWS) <= limit)
-                if mask and _note(kept, mask, panel, survivors, np.uint64(query)) > full:
+                if mask and note(kept, mask, panel * ROWS, survivors, np.uint64(query)) > full:
                     limit = np.float32(
-                        _thin(job, query, survivors, np.float64(limit), False, found, waiting)
+                        thin(job, query, survivors, np.float64(limit), False, found, waiting)
                     )
             own[QUERIES + slot] = limit
     for panel in range(opened, stop):
@@ -201,13 +108,14 @@ def _scan(
                 hits &= hits - 1
                 query, limit = group * QUERIES + slot, own[np.uint64(QUERIES + slot)]
                 mask = bits(load(scores, slot * ROWS, ROWS) <= limit)
-                if _note(scores[np.uint64(slot)], mask, panel, survivors, np.uint64(query)) > full:
-                    own[QUERIES + slot] = _thin(
+                kept = scores[np.uint64(slot)]
+                if note(kept, mask, panel * ROWS, survivors, np.uint64(query)) > full:
+                    own[QUERIES + slot] = thin(
                         job, query, survivors, np.float64(limit), False, found, waiting
                     )
     for query in range(m):
         limit = queries.terms[query // QUERIES, QUERIES + query % QUERIES]
-        _thin(job, query, survivors, np.float64(limit), True, found, waiting)
+        thin(job, query, survivors, np.float64(limit), True, found, waiting)
 
 
 @kernel

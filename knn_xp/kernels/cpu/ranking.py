@@ -41,23 +41,18 @@ def _kth_score(scores: Array, count: int, k: int, slack: int) -> float:
         scores[i] = scores[0]
     low, high = extremes(scores, 0, max(count, 8))
     store(scores, count, maximum(load(scores, 0, 16), math.inf))
-    floor, under, over, attempt = -math.inf, 0, count, 0
+    floor, largest, under, over, attempt = -math.inf, np.finfo(scores.dtype).max, 0, count, 0
     while low < high and over > k + slack:
         share = (k + slack // 2 - under + 0.5) / (over - under + 1)
         share = 0.5 if attempt > 3 and attempt & 1 else min(max(share, 0.06), 0.94)
-        middle = scores.dtype.type(
-            min(low * (1 - share) + high * share, np.finfo(scores.dtype).max)
-        )
+        middle = scores.dtype.type(min(low * (1 - share) + high * share, largest))
         middle, below = middle if low < middle < high else low, 0
         for i in range((count + 15) // 16):
             below += bit_count(bits(load(scores, 16 * i, 16) <= middle))
         short = below < k
-        floor, low, high = (
-            middle if short else floor,
-            middle if short else low,
-            high if short else middle,
-        )
-        under, over, attempt = below if short else under, over if short else below, attempt + 1
+        floor, attempt = middle if short else floor, attempt + 1
+        low, under = (middle, below) if short else (low, under)
+        high, over = (high, over) if short else (middle, below)
         if attempt % 6 == 0:  # Ties or outliers hold it up, so the ends move in to real scores.
             low, high = _ends_within(scores, count, floor, high)
     return scores.dtype.type(high)

@@ -79,7 +79,7 @@ def _search(
 
     Each query first tries a guess at its bound, taken from the queries before it. If k rows lie
     within the guess they are its answer; if not, it tries a wider one. The guess's margin adapts
-    so that about one query in fifteen does. For a query far from all the rows, what is guessed is
+    so that about one query in six does. For a query far from all the rows, what is guessed is
     the little that its bound exceeds the key to their box.
     """
     k, d = found.keys.shape[1], queries.shape[1]
@@ -110,7 +110,7 @@ def _search(
             scanned += walk(formula, tree, point, home, Found(keys, rows), scratch)
             if rows[k - 1] != MISSING or guess == sure:
                 break
-            growth, margin = growth * growth * 1.2, min(margin * 1.07, 1e3)
+            growth, margin = growth * growth * 1.2, min(margin * 1.025, 1e3)
             excess = excess * growth if excess > 0 else math.inf
         margin = max(margin * 0.995, 0.01)
         last = keys[k - 1] - floor

@@ -135,17 +135,9 @@ def build(X: Array) -> Tree:
 
     def grow(top: int, bottom: int) -> None:
         def subtree(root: int) -> None:
-            size = (n >> top) + 20
-            _grow(
-                X,
-                tree,
-                order,
-                np.empty(size, X.dtype),
-                np.empty(size // 2, np.int64),
-                top,
-                root,
-                bottom,
-            )
+            size = (n >> top) + 20  # `kth_score` writes past the end.
+            values, spare = np.empty(size, X.dtype), np.empty(size // 2, np.int64)
+            _grow(X, tree, order, values, spare, top, root, bottom)
 
         run(subtree, range(2**top), workers)
 

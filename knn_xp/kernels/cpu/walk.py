@@ -143,15 +143,14 @@ def walk(
     while done < stop:
         # Where many leaves are in reach, the nearest go first, as their rows may spare the rest.
         end, before = stop, bound
-        if stop - done > 4 * wanted:
+        if stop - done > 3 * wanted:
             near = kth_score(keys[done:], stop - done, wanted, wanted // 2)
             end = done + bring_forward(keys[done:], nodes[done:], stop - done, near)
         while done < end:
             some = nodes[done : min(done + CHUNK // LEAF, end)]
-            count, done = (
-                _scan_leaves(formula, tree, query, some, bound, scratch, count),
-                done + len(some),
-            )
+            count = _scan_leaves(formula, tree, query, some, bound, scratch, count)
+            done += len(some)
+            # Thinning pays soonest where a lower bound can spare the leaves that are left.
             if count > (2 * k + SPARE if done < end else k + k // 2 + 12 if end == stop else k):
                 count, bound = _tighten(scratch.waiting, count, bound, best)
         if bound < before:
