@@ -62,11 +62,11 @@ def start_up() -> None:
         f"{median(child('_import')[0] for _ in range(3)):.3f} s",
         "0.15 s",
     )
-    for name, d in (("tree", "3"), ("filter", "32")):
+    for name, d in (("tree", "3"), ("filter", "32"), ("tree and the filter", "12")):
         with tempfile.TemporaryDirectory() as cache:
             cold, warm = (child("_first_search", d, NUMBA_CACHE_DIR=cache)[0] for _ in range(2))
         report(f"Compiling the {name}, once", f"{cold:.1f} s", "10 s")
-        report("Loading it in a later process", f"{warm:.2f} s", "1 s")
+        report("Loading that in a later process", f"{warm:.2f} s", "1 s")
 
 
 def _memory(job: str) -> list[float]:

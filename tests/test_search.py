@@ -236,7 +236,8 @@ def test_keys_closer_than_a_float32_sum_resolves(xp, path, rng, metric):
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_wide_rows_whose_float32_sums_overflow_or_vanish(xp, path, rng, metric):
-    scales = rng.choice([0, 1e-42, 1e-22, 1, 1e19, 5e37], (260, 1))
+    largest = 5e37 if xp.float64 else 1e36  # The distances must fit the device.
+    scales = rng.choice([0, 1e-42, 1e-22, 1, 1e19, largest], (260, 1))
     X = (rng.normal(size=(260, 11)) * scales).astype(np.float32)
     for k in (4, 70, 200):
         assert_neighbours(xp, X[20:], X[:20], k, metric=metric)
