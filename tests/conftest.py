@@ -44,10 +44,10 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Tests that take no backend run once, with NumPy. Only the kernels have the rough path."""
+    """Tests that take no backend run once, with NumPy. Only CPU kernels have the rough path."""
 
     def applies(path=None, xp=None, **others):
-        return path != "rough" or xp is None or xp.compiled
+        return path != "rough" or (xp is not None and xp.compiled)
 
     items[:] = [i for i in items if not hasattr(i, "callspec") or applies(**i.callspec.params)]
     if "numpy" not in (config.getoption("backend") or ["numpy"]):
