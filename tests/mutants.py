@@ -24,9 +24,16 @@ MUTANTS = [
         "shell and filter",
     ),
     (
+        "int16 codes are taken to be exact",
+        "kernels/cpu/packing.py",
+        "scale * (math.sqrt(features) / 2)",
+        "scale * 0",
+        "shell and filter",
+    ),
+    (
         "the coarse filter has no slack",
         "kernels/cpu/coarse.py",
-        "(1 + 2.0**-20) + slack",
+        "(1 + 2.0**-20) + self.slack",
         "(1 + 2.0**-20)",
         "finer and filter",
     ),
