@@ -103,6 +103,8 @@ def _search(
             else bound
         )
         floor, excess, growth = _outside(formula, tree, point), typical * (1 + margin), 1 + margin
+        if typical == math.inf:  # The first query has only the size of its own node to go by.
+            excess = (sure - floor) / 8
         while True:
             guess = floor + excess if floor + excess < sure else sure
             for place in range(k):
