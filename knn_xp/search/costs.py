@@ -43,21 +43,17 @@ def scan(job: Job, formula: Formula) -> tuple[str, float]:
     n, d, m, k, itemsize = job[:5]
     kind, reading, ranking = type(formula), n * d * 0.04 / m, k * (0.3 * d + 12)
     each = 0.09 * d + 0.3 if kind in PLAIN else 0.2 * d + 1.5
-    name, least = "direct", n * (each + (0.25 * d + 0.6) / m) + reading * itemsize
+    options = {"direct": n * (each + (0.25 * d + 0.6) / m) + reading * itemsize}
     if kind in ROUGH and d >= 8:
-        cost = n * (0.01 * itemsize * d + 1.5) + reading * itemsize + ranking
-        name, least = ("rough", cost) if cost < least else (name, least)
+        options["rough"] = n * (0.01 * itemsize * d + 1.5) + reading * itemsize + ranking
     if kind in FILTERED:
         building = 8e4 + 300 * d + n * (8 + 0.6 * d)
-        cost = n * (0.014 * d + 0.2) * max(1, 5 / m) + ranking + 200 + d + 5e4 / m
-        cost += 2 * reading + building / job.expected
-        name, least = ("filter", cost) if cost < least else (name, least)
+        each = n * (0.014 * d + 0.2) * max(1, 5 / m) + ranking + 200 + d + 5e4 / m
+        options["filter"] = each + 2 * reading + building / job.expected
     if kind in COARSE and d <= 2048:
-        cost = (
-            n * (0.02 * d + 0.1) + 2 * reading + ranking * (1 + math.log2(n / k) + 64 / k) + 3 * d
-        )
-        cost += (2e5 + n * d * 1.5) / job.expected
-        name, least = ("coarse", cost) if cost < least else (name, least)
+        each = n * (0.02 * d + 0.1) + ranking * (1 + math.log2(n / k) + 64 / k) + 3 * d
+        options["coarse"] = each + 2 * reading + (2e5 + n * d * 1.5) / job.expected
+    name, least = min(options.items(), key=lambda option: option[1])
     return name, least + 400 + 7 * k * math.log2(4 * n / k)
 
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, namespace, scatter, spread_sample
 from knn_xp.core.blocks import map_rows, run, spans, threads
-from knn_xp.core.embeddings import robust_centre
+from knn_xp.core.embeddings import robust_centre, unchanged
 from knn_xp.core.exact import widen
 from knn_xp.core.key_range import check_matrix
 from knn_xp.core.keys import pair_keys
@@ -93,23 +93,19 @@ def _tiler(X: Any, Y: Any, metric: Metric, place: Place) -> _Tiler:
     keys: Any = partial(tile_of_keys, metric)
     if sparse.issparse(Y) or not isinstance(formula, formulas.COMPILED):
         return _Tiler(
-            _unchanged, keys, 2**16 // (d if isinstance(formula, formulas.Mahalanobis) else 1)
+            unchanged, keys, 2**16 // (d if isinstance(formula, formulas.Mahalanobis) else 1)
         )
     if isinstance(formula, formulas.Squares | formulas.Cosine) and d >= 16 and m * n >= 4096:
         products = _Products(metric, clean(spread_sample(Y, 63), place))
         return _Tiler(products.prepare, products.keys, 2**18)
     engine = engine_for(place, ("matrix", type(formula)), 1e-9 * m * n * d)
     if engine == "core":
-        return _Tiler(_unchanged, keys, 2**16)
+        return _Tiler(unchanged, keys, 2**16)
     if engine == "cpu":
         from knn_xp.kernels.cpu.direct import key_matrix
     else:
         from knn_xp.kernels.cuda.launch import key_matrix
-    return _Tiler(_unchanged, lambda a, b: key_matrix(formula, widen(a), widen(b)), 2**18)
-
-
-def _unchanged(rows: Array) -> Array:
-    return rows
+    return _Tiler(unchanged, lambda a, b: key_matrix(formula, widen(a), widen(b)), 2**18)
 
 
 def distance_matrix(X: Any, Y: Any, metric: Metric, place: Place, narrow: bool) -> Array:
