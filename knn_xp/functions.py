@@ -224,6 +224,6 @@ def majority_vote(
             (winner,) = votes.elect(weights, [classes.shape[0]], rule, near)
             return (label_codes.decode(classes, winner[:, 0]),)
 
-        size = fitting(place, 512 * k * threads(place), on_host=2**17 / k)
+        size = fitting(place, 512 * k, on_host=2**17 / k)
         winners = home.put(map_rows(block, ballots.shape[0], size, threads(place))[0])
     return winners[0] if len(shape) == 1 else winners

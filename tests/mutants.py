@@ -54,8 +54,8 @@ MUTANTS = [
     (
         "the tree overcounts copies",
         "kernels/cpu/tree_build.py",
-        "+ LEAF // 2",
-        "+ LEAF * 2",
+        "+ least",
+        "+ 4 * least",
         "many_copies and tree",
     ),
     (

@@ -10,9 +10,12 @@ from numpy.testing import assert_array_equal
 
 import knn_xp
 from benchmarks import data
+from knn_xp.core import labels
+from knn_xp.core.blocks import using
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.formulas import Squares
 from knn_xp.core.sketch import survey
+from knn_xp.kernels.cpu import tree_build
 from knn_xp.kernels.cpu.filter import Int16Cell
 from knn_xp.search import planner
 from knn_xp.search.products import ProductCell
@@ -74,6 +77,52 @@ def test_the_tree_scans_few_leaves_on_hard_data(kind):
     X, queries = data.draw(kind, 50_000, 3, 2000, np.float32)
     tree = TreeSearch(X, Squares(), "cpu")
     assert tree.search_and_count(queries, 10, np.inf)[1] < 40 * len(queries)  # It has 2,048.
+
+
+@pytest.mark.parametrize("kind", ["normal", "duplicates", "sorted", "patches", "outlier"])
+@pytest.mark.parametrize("d", [1, 3])
+def test_many_threads_build_the_tree_that_one_does(kind, d, monkeypatch):
+    monkeypatch.setattr(tree_build, "SHARE", 1500)
+    X, queries = data.draw(kind, 70_001, d, 40, np.float32)
+    with using(1):
+        alone = TreeSearch(X, Squares(), "cpu")
+    with using(16):
+        together = TreeSearch(X, Squares(), "cpu")
+    assert_array_equal(together.tree.rows, alone.tree.rows)
+    assert_array_equal(together.tree.boxes[1:, :d], alone.tree.boxes[1:, :d])
+    for k in (5, 5000):
+        expected = reference.kneighbors(X, queries, k)[1]
+        assert_array_equal(together.search(queries, k, np.inf).rows, expected)
+
+
+@pytest.mark.parametrize("kind", ["duplicates", "clusters", "normal"])
+@pytest.mark.parametrize("compiled", [True, False])
+def test_many_threads_with_few_queries(kind, compiled, monkeypatch):
+    monkeypatch.setattr(planner, "SURVEY_WORK", 0)
+    X, queries = data.draw(kind, 2**19 + 5, 18, 520, np.float32)
+    expected = reference.kneighbors(X, queries[:6], 9)
+    with knn_xp.config_context(compiled=compiled):
+        model = knn_xp.NearestNeighbors(n_neighbors=9, n_jobs=16).fit(X)
+        for count in (60, 520):
+            assert_array_equal([each[:6] for each in model.kneighbors(queries[:count])], expected)
+
+
+@pytest.mark.parametrize("names", [[-5, 0, 7], [0.0, 2.0, 1e12], ["a", "bb", "c"]])
+def test_a_long_column_of_labels_whose_blocks_hold_different_ones(names, rng):
+    codes = np.concat([rng.integers(0, 3, 200_000), rng.integers(1, 3, 200_000), [2] * 200_000])
+    classes, found = labels.encode(np.array(names)[codes])
+    assert classes.tolist() == names
+    assert_array_equal(found, codes)
+
+
+def test_a_large_radius_graph_is_joined_in_order(rng):
+    X = rng.random((6000, 2))
+    many, one = (
+        knn_xp.radius_neighbors_graph(X[:rows], 0.05, mode="distance", n_jobs=5)
+        for rows in (6000, 1000)
+    )
+    assert many.nnz > 2**17
+    assert (many != many.T).nnz == (many[:1000, :1000] != one).nnz == 0
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])

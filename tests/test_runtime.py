@@ -7,7 +7,9 @@ import shutil
 import signal
 import sys
 import threading
+import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from sklearn.datasets import load_iris
 
 import knn_xp
 from knn_xp import KNeighborsClassifier
-from knn_xp.core import blocks, progress
+from knn_xp.core import blocks, crew, progress
 from knn_xp.core.arrays import HOST
 from knn_xp.datasets import gaussian_classes
 from tests import reference
@@ -71,7 +73,7 @@ def test_eight_threads_share_a_model_from_its_first_call(xp, d):
 @posix
 def test_a_forked_child_gets_the_same_answer():
     run("""
-        import os, knn_xp
+        import os, threading, knn_xp
         knn_xp.set_config(compiled=True)
         X, y = knn_xp.datasets.gaussian_classes(20_000, 2, 20, random_state=0)
         model = knn_xp.KNeighborsClassifier(n_jobs=2).fit(X, y)
@@ -79,7 +81,53 @@ def test_a_forked_child_gets_the_same_answer():
         if (child := os.fork()) == 0:
             os._exit(0 if (model.predict(X) == before).all() else 1)
         assert os.waitpid(child, 0)[1] == 0
+        assert threading.active_count() == 1  # Python warns about a fork among threads.
+        assert (model.predict(X) == before).all()
     """)
+
+
+def test_helpers_are_reused_and_keep_nothing_and_end_with_their_caller():
+    helpers, meeting = set(), threading.Barrier(4, timeout=60)
+
+    def task(array):
+        helpers.add(threading.current_thread())
+        meeting.wait()
+
+    def call_twice():
+        for _ in range(2):
+            array = np.zeros(1)
+            blocks.run(task, [array] * 4, 4)
+        return weakref.ref(array)
+
+    with ThreadPoolExecutor(1) as pool:
+        reference_to_array = pool.submit(call_twice).result()
+        assert len(helpers) == 4
+        deadline = time.monotonic() + 60
+        while reference_to_array() is not None and time.monotonic() < deadline:
+            time.sleep(0.001)
+        assert reference_to_array() is None
+    for helper in helpers:
+        helper.join(60)
+        assert not helper.is_alive()
+
+
+def test_few_tasks_share_out_the_spare_threads_and_stop_with_them():
+    def outer(position):
+        assert (blocks.threads(HOST), blocks.threads(HOST, shared=True)) == (3, 7)
+        blocks.run(lambda item: 1 / (position + item), range(3), 3)
+
+    crew.disband()
+    threads = threading.active_count()
+    with blocks.using(7), pytest.raises(ZeroDivisionError):
+        blocks.run(outer, range(2), 2)
+    assert threading.active_count() == threads
+
+
+def test_blocks_do_not_shrink_faster_than_threads_grow():
+    X, sizes = np.zeros((200_000, 2)), []
+    model = KNeighborsClassifier(weights=lambda d: sizes.append(len(d)) or d + 1, n_jobs=64)
+    model.fit(X[:50], np.arange(50) % 2).predict(X)
+    assert min(sizes) >= 500
 
 
 @posix
@@ -96,6 +144,7 @@ def test_a_call_that_is_cut_short_leaves_no_threads_and_a_usable_model(failure):
             os.kill(os.getpid(), signal.SIGINT)
         return distances + 1
 
+    crew.disband()
     model, threads = (
         KNeighborsClassifier(weights=weights, n_jobs=3).fit(X, y),
         threading.active_count(),
@@ -196,6 +245,7 @@ def test_progress(setting, terminal, delay, shown, capsys, monkeypatch):
     monkeypatch.setattr(progress, "DELAY", delay)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     X, y = gaussian_classes(500, random_state=0)
+    crew.disband()
     model, threads = KNeighborsClassifier().fit(X, y), threading.active_count()
     with knn_xp.config_context(progress=setting, working_memory=0.2):
         model.predict(X)
@@ -203,6 +253,7 @@ def test_progress(setting, terminal, delay, shown, capsys, monkeypatch):
         knn_xp.prediction_grid(model, shape=(40, 40))
         printed = capsys.readouterr()
     assert (printed.out, "rows" in printed.err, "queries" in printed.err) == ("", shown, False)
+    crew.disband()
     assert threading.active_count() == threads
 
 

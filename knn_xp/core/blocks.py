@@ -1,13 +1,13 @@
-"""Runs work in blocks on short-lived threads, which keeps it safe to fork and to interrupt."""
+"""Runs work in blocks, on as many threads as the caller may use."""
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 import array_api_compat as compat
@@ -15,7 +15,8 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from knn_xp.core.arrays import Array, Place, namespace, place_of
+from knn_xp.core import crew
+from knn_xp.core.arrays import HOST, Array, Place, namespace, place_of
 from knn_xp.core.progress import Progress
 
 Item = TypeVar("Item")
@@ -23,10 +24,16 @@ Result = TypeVar("Result")
 
 
 class _Team(NamedTuple):
-    """The threads that one call has running."""
+    """The threads that work on one batch of tasks."""
 
-    size: int
-    stop: threading.Event
+    total: int  # how many the whole call may use
+    each: int  # how many of those one task may use
+    stops: tuple[threading.Event, ...]  # its own, and those of the teams that it is part of
+
+    @classmethod
+    def of(cls, workers: int) -> "_Team":
+        total, each, stops = _team.get() or (threads(HOST), threads(HOST), ())
+        return cls(total, max(1, each // workers), (threading.Event(), *stops))
 
 
 _team: ContextVar[_Team | None] = ContextVar("knn_xp_team", default=None)
@@ -43,7 +50,7 @@ def _blas() -> list[Any]:
 def threads(place: Place, *, shared: bool = False) -> int:
     """How many threads the caller may start or, if `shared`, how many share the call's memory."""
     if team := _team.get():
-        return team.size if shared else 1
+        return team.total if shared else team.each if place.xp is np else 1
     if place.xp is not np:
         return 1
     if (n_jobs := n_jobs_in_force.get()) is not None:
@@ -69,7 +76,7 @@ def _in_force(n_jobs: int) -> Iterator[None]:
 
 def checkpoint() -> None:
     """Give up if another thread of this call has failed or was interrupted."""
-    if (team := _team.get()) and team.stop.is_set():
+    if (team := _team.get()) and any(map(threading.Event.is_set, team.stops)):
         raise CancelledError
 
 
@@ -112,7 +119,7 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> 
     if workers <= 1:
         drain()
         return results
-    team, errors = _Team(workers, threading.Event()), []
+    team, errors = _Team.of(workers), []
 
     def work() -> None:
         _team.set(team)
@@ -120,33 +127,18 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> 
             drain()
         except BaseException as error:
             errors.append(error)  # The first is the cause, and any others are cancellations.
-            team.stop.set()
+            team.stops[0].set()
 
-    # An executor loses track of a thread whose start is interrupted, and would leave it running.
-    helpers = [
-        threading.Thread(target=copy_context().run, args=(work,)) for _ in range(workers - 1)
-    ]
     with serial_blas:
         try:
-            for helper in helpers:
-                helper.start()
-            copy_context().run(work)
-            for helper in helpers:
-                helper.join()
-        finally:
-            team.stop.set()
-            _outlast(helpers)
-    if errors:
-        raise errors[0]
+            crew.share(work, workers - 1)
+            if errors:
+                raise errors[0]
+        except BaseException:
+            team.stops[0].set()
+            crew.disband()
+            raise
     return results
-
-
-def _outlast(helpers: list[threading.Thread]) -> None:
-    """Wait for threads to end. `join` cannot, once Ctrl-C has cut short it or their start."""
-    patience = time.monotonic() + 1  # For a thread that may never begin.
-    for helper in helpers:
-        while helper in threading.enumerate() and (helper.ident or time.monotonic() < patience):
-            time.sleep(0.001)
 
 
 def spans(count: int, size: int) -> list[slice]:
@@ -188,6 +180,26 @@ def map_rows(
     with Progress(count, unit) as progress:
         immutable = run(store, spans(count, size), workers)
     return tuple(outputs or (namespace(p[0]).concat(p) for p in zip(*immutable, strict=True)))
+
+
+def row_numbers(place: Place, n: int) -> Array:
+    """`arange`, which is slow enough on fresh memory to hold up many threads."""
+    if n < 2**19 or (workers := threads(place)) < 4:
+        return place.arange(n)
+    return map_rows(lambda span: (place.arange(span.start, span.stop),), n, 2**16, workers)[0]
+
+
+def end_to_end(parts: Sequence[Array]) -> Array:
+    """`concat`, which on the host copies large parts on threads."""
+    if len(parts) == 1:
+        return parts[0]
+    starts = [0, *accumulate(part.shape[0] for part in parts)]
+    if (xp := namespace(parts[0])) is not np or starts[-1] < 2**17 or parts[0].dtype == object:
+        return xp.concat(parts)
+    whole = _stretched(parts[0], starts[-1])
+    places = np.split(whole, starts[1:-1])
+    run(lambda i: np.copyto(places[i], parts[i]), range(len(parts)), threads(HOST))
+    return whole
 
 
 def _stretched(part: Array, count: int) -> Array:

@@ -6,7 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from knn_xp.core.arrays import HOST, Array, Place, gather, namespace, place_of, to_host, workplace
+from knn_xp.core.blocks import map_rows, run, spans, threads
 from knn_xp.core.inputs import as_array, is_foreign, is_lazy, is_missing, is_table
+
+BLOCK = 2**17
 
 
 def as_labels(data: Any, name: str) -> Array:
@@ -81,6 +84,8 @@ def encode(labels: Array) -> tuple[Array, Array]:
         positions = {label: code for code, label in enumerate(sorted(set(cells)))}
         codes = np.fromiter(map(positions.__getitem__, cells), np.int64, len(cells))
         return np.fromiter(positions, object, len(positions)), codes.reshape(labels.shape)
+    if xp is np and labels.shape[0] > 4 * BLOCK:
+        return _encode_in_blocks(labels)
     if xp is np and np.can_cast(labels.dtype, np.int64):
         lowest = int(labels.min())
         if int(labels.max()) - lowest < max(256, labels.size):  # Counting beats sorting.
@@ -97,6 +102,18 @@ def encode(labels: Array) -> tuple[Array, Array]:
         classes = xp.sort(xp.unique_values(numbers))
         codes = xp.astype(xp.searchsorted(classes, numbers), xp.int64)
         return xp.astype(classes, labels.dtype), xp.reshape(codes, labels.shape)
+
+
+def _encode_in_blocks(labels: Array) -> tuple[Array, Array]:
+    blocks, workers = spans(len(labels), BLOCK), threads(HOST)
+    found = run(lambda span: encode(labels[span]), blocks, workers)
+    classes = np.unique(np.concat([names for names, _ in found]))
+
+    def recode(span: slice) -> tuple[Array]:
+        names, codes = found[span.start // BLOCK]
+        return (codes if len(names) == len(classes) else np.searchsorted(classes, names)[codes],)
+
+    return classes, map_rows(recode, len(labels), BLOCK, workers)[0]
 
 
 def settle(classes: Array, place: Place) -> Array:

@@ -32,7 +32,7 @@ def budget(place: Place, *, whole: bool = False) -> int:
 
 
 def fitting(place: Place, bytes_each: float, on_host: float = math.inf) -> int:
-    """How many items fit the budget; on the host at most `on_host`, which suits its caches."""
+    """How many items fit one thread's budget; on the host at most `on_host`, for its caches."""
     count = budget(place) / max(bytes_each, 1)
     return max(1, int(min(count, on_host) if place.shares_host_memory else count))
 

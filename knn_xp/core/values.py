@@ -42,7 +42,7 @@ def _in_blocks(task: Callable[[slice], None], X: Array) -> None:
         return
     place = place_of(X)
     workers = threads(place) if n * d > 2**20 else 1
-    most = fitting(place, 16 * d * workers, on_host=2**20 / d)
+    most = fitting(place, 16 * d, on_host=2**20 / d)
     run(task, spans(n, even_size(n, most, workers)), workers)
 
 

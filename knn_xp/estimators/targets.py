@@ -48,7 +48,8 @@ def class_codes(y: Any, X: Array) -> tuple[list[Array], Array]:
                 f"Unknown label type: continuous. y holds fractions, such as "
                 f"{names[names % 1 > 0][0]}; use a regressor, or give the classes names."
             )
-    return list(classes), namespace(codes[0]).stack(codes, axis=1)
+    xp = namespace(codes[0])
+    return list(classes), codes[0][:, None] if len(codes) == 1 else xp.stack(codes, axis=1)
 
 
 def _numbers(array: Array, name: str) -> Array:

@@ -101,7 +101,7 @@ def prediction_grid(
         workers = (
             threads(place) if rows * columns > 2**16 and not callable(index.metric.name) else 1
         )
-        each = 4 * workers * columns * (24 if prover else 16 * (plane.width + depth + 2))
+        each = 4 * columns * (24 if prover else 16 * (plane.width + depth + 2))
         height = min(
             fitting(place, each, on_host=(2**21 if prover else 2**18) / columns),
             -(-rows // workers),

@@ -4,7 +4,6 @@ import numpy as np
 
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array
-from knn_xp.core.blocks import threads
 from knn_xp.core.exact import widen
 from knn_xp.core.memory import fitting
 from knn_xp.grid.plane import Plane
@@ -26,8 +25,7 @@ class CompiledProver(Prover):
             and model._weights != "distance"
             and not (index.is_sparse or index.sharded)
             and max(model._k, model.classes_.shape[0]) <= 256
-            and index.shape[0]
-            <= min(cells // 4, fitting(index.place, 128 * threads(index.place), on_host=2**19))
+            and index.shape[0] <= min(cells // 4, fitting(index.place, 128, on_host=2**19))
             and all((np.diff(axis) >= 0).all() for axis in plane.axes)
             and engine_for(index.place, ("grid", type(index.metric.formula)), 2e-7 * cells) == "cpu"
         )

@@ -6,12 +6,13 @@ Ties go to the lowest row, so only the first k copies of a row can be among the 
 import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of, spread_sample
-from knn_xp.core.blocks import map_rows, threads
+from knn_xp.core.blocks import map_rows, run, spans, threads
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import MISSING, Found
 from knn_xp.search.method import Method
+from knn_xp.search.ragged import joined
 
-SAMPLE = 512
+SAMPLE, SHARE = 512, 2**15
 
 
 def _fingerprints(rows: Array) -> Array:
@@ -32,7 +33,7 @@ def repeats_heavily(X: Array, copies: int) -> bool:
     )
 
 
-def first_copies(X: Array, copies: int) -> Array:
+def _first_copies(X: Array, copies: int) -> Array:
     """The ascending numbers of the rows that have fewer than `copies` equal rows before them."""
     xp, place, (n, d) = namespace(X), place_of(X), X.shape
     size, workers = fitting(place, 32 * d, on_host=2**17 / d), threads(place)
@@ -47,6 +48,21 @@ def first_copies(X: Array, copies: int) -> Array:
     changes = changes | (order[1:] < order[:-1])
     runs = xp.cumulative_sum(xp.astype(changes, xp.int64), include_initial=True)
     return xp.sort(xp.concat([order[:copies], order[copies:][runs[copies:] != runs[:-copies]]]))
+
+
+def thinned(X: Array, copies: int) -> list[Array]:
+    """The ascending numbers of the rows that are kept, and those rows.
+
+    Each thread thins a share of the rows by itself, and so keeps its own first copies.
+    """
+    n = X.shape[0]
+    workers = max(1, min(threads(place_of(X)), n // max(SHARE, 64 * copies)))
+
+    def thin(span: slice) -> tuple[Array, Array]:
+        rows = _first_copies(X[span, :], copies) + span.start
+        return rows, gather(X, rows)
+
+    return joined(run(thin, spans(n, -(-n // workers)), workers))
 
 
 class Distinct:

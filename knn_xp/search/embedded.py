@@ -13,14 +13,20 @@ from knn_xp.core.select import MISSING, Found, merge
 from knn_xp.search.method import Method, over_blocks
 
 
+def _transformed(embedding: Embedding, rows: Array, name: str) -> Array:
+    xp, points = namespace(rows), embedding.transform(rows)
+    if not float(xp.max(xp.abs(points))) < 1e140:
+        raise ValueError(
+            f"The metric's parameters scale {name} so far that distances would overflow."
+        )
+    return xp.reshape(xp.reshape(points, (-1,)), points.shape)
+
+
 def embed(X: Array, embedding: Embedding) -> Array:
     """All the rows of X, transformed."""
     place, (n, d) = place_of(X), X.shape
-    xp, size = place.xp, fitting(place, 64 * d, on_host=2**17 / d)
-    (points,) = map_rows(lambda span: (embedding.transform(X[span, :]),), n, size, threads(place))
-    if not float(xp.max(xp.abs(points))) < 1e140:
-        raise ValueError("The metric's parameters scale X so far that distances would overflow.")
-    return xp.reshape(xp.reshape(points, (-1,)), points.shape)
+    size, workers = fitting(place, 64 * d, on_host=2**17 / d), threads(place)
+    return map_rows(lambda span: (_transformed(embedding, X[span, :], "X"),), n, size, workers)[0]
 
 
 class Embedded:
@@ -36,12 +42,8 @@ class Embedded:
     def _search(self, queries: Array, k: int, bound: float, width: int) -> Found:
         """Rank `width` rows for each query, and more where a row beyond those could still win."""
         xp, place, (m, d) = namespace(queries), place_of(queries), queries.shape
-        points, plain = self.embedding.transform(queries), minkowski(self.embedding.p)
-        if not float(xp.max(xp.abs(points))) < 1e140:
-            raise ValueError(
-                "The metric's parameters scale the queries so far that distances would overflow."
-            )
-        points = xp.reshape(xp.reshape(points, (-1,)), points.shape)
+        points = _transformed(self.embedding, queries, "the queries")
+        plain = minkowski(self.embedding.p)
         allowance = self.embedding.allowance(points)
         reach = float(xp.max(self.embedding.reach(bound, allowance)))
         near = self.inner.search(points, width, plain.bound(reach))

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from knn_xp.core.arrays import Array, Place, gather, namespace, place_of, spread_sample, to_host
-from knn_xp.core.blocks import map_rows, run, threads
+from knn_xp.core.blocks import map_rows, row_numbers, run, threads
 from knn_xp.core.embeddings import robust_centre, unchanged
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
@@ -36,9 +36,7 @@ def cell_type(engine: Engine) -> Any:
 def _by_cell(cells: Array, items: Array, count: int) -> list[tuple[int, Array]]:
     """Each cell that has items, with them. The items come sorted by their `cells`."""
     xp = namespace(cells)
-    starts = to_host(
-        xp.searchsorted(cells, xp.astype(place_of(cells).arange(count + 1), cells.dtype))
-    )
+    starts = to_host(xp.searchsorted(cells, place_of(cells).arange(count + 1)))
     return [(j, items[a:b]) for j, (a, b) in enumerate(pairwise(starts.tolist())) if a < b]
 
 
@@ -58,7 +56,9 @@ class Filtered:
         )
         if (cells := self.cells) is None:
             centre = robust_centre(transform(spread_sample(X, 63)))
-            self.parts = {0: new_cell(place.arange(n), lambda span: X[span, :], transform, centre)}
+            self.parts = [
+                new_cell(row_numbers(place, n), lambda span: X[span, :], transform, centre)
+            ]
             return
         self.most_queries, self.least_queries = 4096, 64
         size, workers = (
@@ -70,24 +70,22 @@ class Filtered:
 
         def locate(span: slice) -> tuple[Array, ...]:
             points = transform(X[span, :])
-            return (cells.home(points), points) if keep else (cells.home(points),)
+            homes = place.xp.astype(cells.home(points), place.xp.int8)
+            return (homes, points) if keep else (homes,)
 
         homes, *kept = map_rows(locate, n, size, workers)
 
-        def build(member: tuple[int, Array]) -> tuple[int, Any]:
-            j, rows = member
+        def build(j: int) -> Any:
+            if (rows := place.xp.nonzero(homes == j)[0]).shape[0] == 0:
+                return None
 
             def fetch(span: slice) -> Array:
                 return gather(kept[0] if keep else X, rows[span])
 
-            return j, new_cell(
-                rows, fetch, unchanged if keep else transform, cells.origin + cells.centres[j, :]
-            )
+            centre = cells.origin + cells.centres[j, :]
+            return new_cell(rows, fetch, unchanged if keep else transform, centre)
 
-        homes = place.xp.astype(homes, place.xp.int16)
-        order = place.xp.argsort(homes, stable=True)
-        members = _by_cell(gather(homes, order), order, cells.centres.shape[0])
-        self.parts = dict(run(build, members, workers))
+        self.parts = run(build, range(cells.centres.shape[0]), workers)
 
     def search(self, queries: Array, k: int, bound: float) -> Found:
         place, queries = place_of(queries), widen(queries)
@@ -107,7 +105,7 @@ class Filtered:
 
     def _scan(self, wanted: Array, probe: Probe, found: Found) -> Found:
         for j, chosen in _by_cell(*nonzero(wanted), wanted.shape[0]):
-            if j in self.parts:
+            if self.parts[j] is not None:
                 some = Probe(*(gather(array, chosen) for array in probe))
                 answers = self.parts[j].scan(self.formula, self.embedding, some, found.of(chosen))
                 found = found.updated(chosen, answers)

@@ -53,7 +53,7 @@ def over_blocks(
         return tuple(block(slice(0, m)))
     workers = workers_for(method, place, m, width)
     # A query costs a few float64 copies, its lists of candidates, and the arrays of a vote.
-    each = 2 * workers * (48 * d + 256 * width + 2048 * (method.most_queries <= 4096))
+    each = 2 * (48 * d + 256 * width + 2048 * (method.most_queries <= 4096))
     most = fitting(place, each, on_host=min(method.most_queries, max(64, 2**21 // width)))
     if place.library != "numpy":
         most = min(most, max(4096, 64 * method.most_queries))

@@ -117,10 +117,8 @@ def distance_matrix(X: Any, Y: Any, metric: Metric, place: Place, narrow: bool) 
         d = 1 + Y.nnz // n
     dtype = xp.float32 if narrow else xp.float64
     workers = threads(place) if m * n * (d + 16) > 2**23 and not callable(metric.name) else 1
-    width = min(
-        n, fitting(place, workers * (96 * d + 2**14), on_host=max(64, min(2**20 / d, 2**10)))
-    )
-    each = 128 * workers * (width * max(1, 2**16 // tiler.area) + d)
+    width = min(n, fitting(place, 96 * d + 2**14, on_host=max(64, min(2**20 / d, 2**10))))
+    each = 128 * (width * max(1, 2**16 // tiler.area) + d)
     height = min(fitting(place, each, on_host=tiler.area / width), -(-m // workers))
 
     def tile(rows: Any, prepared: Any, span: slice) -> tuple[Array]:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from knn_xp.core import formulas
-from knn_xp.core.arrays import Array, Place, gather, place_of, spread_sample
-from knn_xp.core.blocks import serial_blas
+from knn_xp.core.arrays import Array, Place, place_of, spread_sample
+from knn_xp.core.blocks import serial_blas, threads
 from knn_xp.core.config import setting
 from knn_xp.core.embeddings import MOST_FEATURES, Embedding
 from knn_xp.core.metrics import Metric, minkowski
@@ -24,9 +24,10 @@ from knn_xp.search.filtered import Filtered, cell_type
 from knn_xp.search.method import Method
 from knn_xp.search.tree import TreeSearch
 
-# The queries, and the pairs times features, that repay a look for principal axes and cells.
+# The queries, and the pairs times features for each thread, that repay a look for principal axes
+# and cells. One thread takes that look while the others wait.
 SURVEY_QUERIES = {"cpu": 512, "core": 128, "cuda": 2**15}
-SURVEY_WORK = 2**31
+SURVEY_WORK = 2**30
 # A model that has been called this often is taken to be in service, and gets its best index.
 IN_SERVICE = 4
 
@@ -81,8 +82,8 @@ class Planner:
     def _thinned(self, copies: int) -> tuple[Array, Any]:
         if not distinct.repeats_heavily(self.X, copies):
             return None, None
-        rows = distinct.first_copies(self.X, copies)
-        return rows, Planner(gather(self.X, rows), self.metric, self.algorithm, self.device)
+        rows, kept = distinct.thinned(self.X, copies)
+        return rows, Planner(kept, self.metric, self.algorithm, self.device)
 
     def _build(self, job: Job, name: str, engine: Engine) -> Method:
         if name == "tree":
@@ -170,7 +171,7 @@ class Planner:
     def sketch(self, job: Job, engine: Engine) -> Sketch:
         """What the filter scores. Only a large job looks at the data for something better."""
         plain: Any = self.metric.embedding(self.X)
-        work = job.n * (job.d + 8) * job.served
+        work = job.n * (job.d + 8) * job.served // threads(self.place)
         if job.m < SURVEY_QUERIES[engine] or job.n < 8192 or work < SURVEY_WORK:
             return self.built.get(("last sketch", engine), Sketch(plain))
         # The look is repeated each time the queries so far have grown eightfold.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from knn_xp.core.arrays import Array, Place, gather, place_of
-from knn_xp.core.blocks import checkpoint, map_rows, spans, threads
+from knn_xp.core.blocks import checkpoint, map_rows, run, spans, threads
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
@@ -85,7 +85,7 @@ class ProductCell:
 
         size = fitting(place, 4096 + 8 * d, on_host=2**14) if device == place else 2**14
         parts = spans(rows.shape[0], max(size, 8))
-        codes, roundings = zip(*map(tile, parts), strict=True)
+        codes, roundings = zip(*run(tile, parts, threads(place)), strict=True)
         self.frame = frame_of(Rounding(*map(place.xp.concat, zip(*roundings, strict=True))))
         self.tiles = [
             Tile(rows[span], tile_codes, *map(_narrow, row_terms(self.frame, rounding)))

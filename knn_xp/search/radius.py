@@ -91,7 +91,7 @@ class RadiusSearch:
             method = index.method(m, min(16, index.shape[0]))
             width = self._width(source, listed=finish in (flatten, as_objects))
             workers = workers_for(method, place, m, width)
-            each = workers * (256 * width + (0 if index.is_sparse else 48 * d) + 2048)
+            each = 2 * (256 * width + (0 if index.is_sparse else 48 * d) + 2048)
             most = fitting(place, each, on_host=min(method.most_queries, max(64, 2**20 / width)))
             with Progress(m, "queries") as progress:
                 blocks = run(block, spans(m, even_size(m, most, workers)), workers)

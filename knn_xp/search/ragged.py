@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of, to_host
+from knn_xp.core.blocks import end_to_end
 from knn_xp.core.neighbours import Neighbours
 from knn_xp.core.select import MISSING
 
@@ -17,7 +18,7 @@ def counts_of(rows: Array) -> Array:
 
 def joined(parts: Sequence[Sequence[Array]]) -> list[Array]:
     """Each of several results' arrays, end to end."""
-    return [a[0] if len(a) == 1 else namespace(a[0]).concat(a) for a in zip(*parts, strict=True)]
+    return [end_to_end(arrays) for arrays in zip(*parts, strict=True)]
 
 
 def in_order(groups: Sequence[tuple[Array, Sequence[Array]]]) -> list[Array]:

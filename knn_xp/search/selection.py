@@ -35,5 +35,5 @@ def top_columns(lines: Array, k: int, largest: bool) -> Array:
         return (columns,)
 
     workers = threads(place) if m * n > 2**20 else 1
-    size = fitting(place, 64 * n * workers, on_host=2**20 / n)
+    size = fitting(place, 64 * n, on_host=2**20 / n)
     return map_rows(block, m, even_size(m, size, workers), workers)[0]

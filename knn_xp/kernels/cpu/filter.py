@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from knn_xp.core.arrays import Array
+from knn_xp.core.arrays import HOST, Array
+from knn_xp.core.blocks import run, spans, threads
 from knn_xp.core.embeddings import Embedding, normalise, unchanged
 from knn_xp.core.exact import minimum
 from knn_xp.core.formulas import Formula, Squares
@@ -119,8 +121,10 @@ def _scan(
 
 
 @kernel
-def _fill_terms(frame: Frame, packed: Packed, features: int, terms: Array) -> None:
-    for panel in range(len(terms)):
+def _fill_terms(
+    frame: Frame, packed: Packed, features: int, terms: Array, start: int, stop: int
+) -> None:
+    for panel in range(start, stop):
         lengths, squares = packed.lengths[panel * ROWS :], packed.squares[panel * ROWS :]
         count = min(ROWS, len(lengths))
         for slot in range(count):
@@ -144,7 +148,9 @@ class Int16Cell:
         # Every row's error is the same share of its length, so the longest speaks for all.
         self.frame = frame_of(rounding(packed.lengths.max(keepdims=True), 0.0, len(centre)))
         self.panels = Panels(packed.panels, aligned((len(packed.panels), 2 * ROWS), np.float32))
-        _fill_terms(self.frame, packed, len(centre), self.panels.terms)
+        fill = partial(_fill_terms, self.frame, packed, len(centre), self.panels.terms)
+        blocks = spans(len(packed.panels), 2**16 // ROWS)
+        run(lambda span: fill(span.start, span.stop), blocks, threads(HOST))
         # Only a zero row keeps the sphere from being tight.
         self.tight = transform is normalise and not packed.zero_rows[0]
 

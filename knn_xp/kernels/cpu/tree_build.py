@@ -6,14 +6,16 @@ feature is how many copies of each of a node's rows are known to have lower numb
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
-from knn_xp.core.blocks import run, threads
+from knn_xp.core.blocks import row_numbers, run, threads
 from knn_xp.core.select import MISSING
 from knn_xp.core.tree import LEAF, Tree, depth_for
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
+from knn_xp.kernels.cpu.halving import SHARE, halve_on_threads
 from knn_xp.kernels.cpu.ranking import kth_score
 from knn_xp.kernels.cpu.walk import FAN
 from knn_xp.kernels.scalars import shared
@@ -101,27 +103,32 @@ def _grow(
 
 
 @kernel
-def _nest_boxes(boxes: Array, leaves: int) -> None:
-    """Equal rows lie in the order of their numbers, so each leaf of one point adds to a count."""
-    d, last, copies = boxes.shape[1] - 1, leaves, 0
-    for node in range(leaves, 2 * leaves):
+def _nest_boxes(boxes: Array, first: int, count: int, least: int) -> None:
+    """Give boxes to all above a level of a subtree: `count` nodes of `least` rows or more.
+
+    Equal rows lie in the order of their numbers, so each node of one point adds to a count.
+    """
+    d, last, copies = boxes.shape[1] - 1, first, 0
+    for node in range(first, first + count):
         own, lane, point, same = boxes[node // FAN], node % FAN, True, True
         for j in range(d):
             point &= own[j, 0, lane] == own[j, 1, lane]
             same &= own[j, 0, lane] == boxes[last // FAN, j, 0, last % FAN]
         own[d, 0, lane] = own[d, 1, lane] = copies if point and same else 0
         if point:
-            last, copies = node, (copies if same else 0) + LEAF // 2
-    for node in range(leaves - 1, 0, -1):
-        own, below, left = boxes[node // FAN], boxes[2 * node // FAN], 2 * node % FAN
-        for j in range(len(own)):
-            own[j, 0, node % FAN] = min(below[j, 0, left], below[j, 0, left + 1])
-            own[j, 1, node % FAN] = max(below[j, 1, left], below[j, 1, left + 1])
+            last, copies = node, (copies if same else 0) + least
+    while count > 1:
+        first, count = first // 2, count // 2
+        for node in range(first, first + count):
+            own, below, left = boxes[node // FAN], boxes[2 * node // FAN], 2 * node % FAN
+            for j in range(len(own)):
+                own[j, 0, node % FAN] = min(below[j, 0, left], below[j, 0, left + 1])
+                own[j, 1, node % FAN] = max(below[j, 1, left], below[j, 1, left + 1])
 
 
 def build(X: Array) -> Tree:
     (n, d), X = X.shape, frozen(X)
-    depth, workers = depth_for(n), threads(HOST) if n > 10_000 else 1
+    depth, workers = depth_for(n), min(threads(HOST), 1 + n // 4096)
     leaves = 2**depth
     tree = Tree(
         np.zeros(leaves, np.int64),
@@ -131,20 +138,30 @@ def build(X: Array) -> Tree:
         np.empty((leaves, LEAF), np.int64),
         depth,
     )
-    order = np.arange(n)
+    order = row_numbers(HOST, n)
 
-    def grow(top: int, bottom: int) -> None:
-        def subtree(root: int) -> None:
-            size = (n >> top) + 20  # `kth_score` writes past the end.
-            values, spare = np.empty(size, X.dtype), np.empty(size // 2, np.int64)
-            _grow(X, tree, order, values, spare, top, root, bottom)
+    def grow(top: int, bottom: int, root: int) -> None:
+        size = (n >> top) + 20  # `kth_score` writes past the end.
+        values, spare = np.empty(size, X.dtype), np.empty(size // 2, np.int64)
+        _grow(X, tree, order, values, spare, top, root, bottom)
 
-        run(subtree, range(2**top), workers)
+    def split(level: int, position: int) -> None:
+        start, stop = _start(n, level, position), _start(n, level, position + 1)
+        node, half = 2**level + position, _start(n, level + 1, 2 * position + 1) - start
+        if (shares := min(threads(HOST), (stop - start) // SHARE)) < 4:
+            grow(level, level + 1, position)
+        else:
+            rows = order[start:stop]
+            tree.axes[node], tree.splits[node] = halve_on_threads(X, rows, half, shares)
+
+    def finish(root: int) -> None:
+        grow(top, depth, root)
+        _nest_boxes(tree.boxes, leaves + (root << depth - top), leaves >> top, LEAF // 2)
 
     # Levels go one at a time until there are enough subtrees, each small enough for the cache.
     top = min(max((workers - 1).bit_length(), depth - 11), max(depth - 1, 0))
     for level in range(top):
-        grow(level, level + 1)
-    grow(top, depth)
-    _nest_boxes(tree.boxes, leaves)
+        run(partial(split, level), range(2**level), workers)
+    run(finish, range(2**top), workers)
+    _nest_boxes(tree.boxes, 2**top, 2**top, n >> top)
     return tree
