@@ -41,7 +41,8 @@ def _check_columns(X: Any, other: Any, name: str) -> None:
     if not is_table(X):
         return
     ours = list(X.columns)
-    labelled = isinstance(getattr(other, "index", None), Iterable) and set(other.index) == set(ours)
+    labels = getattr(other, "index", None)
+    labelled = not is_table(other) and isinstance(labels, Iterable) and set(labels) == set(ours)
     theirs = list(other.columns if is_table(other) else other.index if labelled else ours)
     if theirs != ours:
         raise ValueError(

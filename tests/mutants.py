@@ -73,6 +73,27 @@ MUTANTS = [
         "overflow_or_vanish and rough",
     ),
     (
+        "a leaf's float32 sums have no margin",
+        "kernels/cpu/screening.py",
+        "(len(query) + 8) * 2.0**-23",
+        "0",
+        "on_the_bound_among",
+    ),
+    (
+        "a query loses nothing in float32",
+        "kernels/cpu/screening.py",
+        "math.sqrt(bound) + moved",
+        "math.sqrt(bound)",
+        "between_float32_rows and tree",
+    ),
+    (
+        "threads put later copies first",
+        "kernels/cpu/halving.py",
+        "split)[: ties[i]]",
+        "split)[::-1][: ties[i]]",
+        "many_threads_build",
+    ),
+    (
         "zero rows leave the sphere tight",
         "kernels/cpu/filter.py",
         " and not packed.zero_rows[0]",

@@ -18,6 +18,7 @@ from knn_xp.core.sketch import survey
 from knn_xp.kernels.cpu import tree_build
 from knn_xp.kernels.cpu.filter import Int16Cell
 from knn_xp.search import planner
+from knn_xp.search.filtered import Filtered
 from knn_xp.search.products import ProductCell
 from knn_xp.search.tree import TreeSearch
 from tests import reference
@@ -77,6 +78,24 @@ def test_the_tree_scans_few_leaves_on_hard_data(kind):
     X, queries = data.draw(kind, 50_000, 3, 2000, np.float32)
     tree = TreeSearch(X, Squares(), "cpu")
     assert tree.search_and_count(queries, 10, np.inf)[1] < 40 * len(queries)  # It has 2,048.
+
+
+@pytest.mark.parametrize("scale", [1e-22, 1, 1e19])
+def test_a_row_on_the_bound_among_many_leaves(scale):
+    X, queries = (scale * each for each in data.draw("normal", 5000, 10, 60, np.float32))
+    tree = TreeSearch(X, Squares(), "cpu")
+    for query, keys in zip(queries, reference.keys(queries, X), strict=True):
+        assert tree.search(query[None], 1, keys.min()).rows == keys.argmin()
+
+
+def test_the_tree_is_judged_by_the_queries_that_it_would_answer():
+    X, near = data.draw("normal", 40_000, 8, 5000, np.float32)
+    with knn_xp.config_context(compiled=True):
+        methods = [
+            knn_xp.NearestNeighbors().fit(X)._index.method(5000, 5, queries=queries)
+            for queries in (near, near + 1000)
+        ]
+    assert [type(method) for method in methods] == [TreeSearch, Filtered]
 
 
 @pytest.mark.parametrize("kind", ["normal", "duplicates", "sorted", "patches", "outlier"])

@@ -243,6 +243,11 @@ def test_wide_rows_whose_float32_sums_overflow_or_vanish(xp, path, rng, metric):
         assert_neighbours(xp, X[20:], X[:20], k, metric=metric)
 
 
+def test_float64_queries_between_float32_rows(xp, path, rng):
+    X = (2**24 + 2 * rng.integers(0, 4, (6000, 7))).astype(np.float32)
+    assert_neighbours(xp, X, 2**24 + 6 * rng.random((40, 7)), 2)
+
+
 def test_zero_rows_displace_no_row_that_is_nearer_by_cosine(xp, path, rng):
     """On the sphere they lie at 1, nearer than these neighbours, whose keys are below theirs."""
     X = rng.normal(size=(300, 60)) * (rng.random((300, 1)) < 0.7)

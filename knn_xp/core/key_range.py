@@ -25,6 +25,8 @@ def check_keys(metric: Metric, found: Found, queries: Array, X: Array) -> None:
     if may_overflow and xp.any(~xp.isfinite(found.keys) & (found.rows != MISSING)):
         raise _out_of_range(metric, "overflow")
     if may_vanish and xp.count_nonzero(found.keys[:, 0] < SMALLEST_KEY):
+        if isinstance(metric.formula, formulas.Squares) and _clear_of_zero(queries):
+            return
         query, column = nonzero((found.keys < SMALLEST_KEY) & (found.rows != MISSING))
         if _differ(metric.formula, queries, query, X, found.rows[query, column]):
             raise _out_of_range(metric, "vanish")
@@ -46,6 +48,11 @@ def _risks(metric: Metric, queries: Array, X: Array) -> tuple[bool, bool]:
     if isinstance(metric.formula, (formulas.Squares, formulas.PresentSquares)):
         return False, not X.dtype == queries.dtype == place_of(queries).xp.float32
     return (isinstance(metric.formula, _UNBOUNDED),) * 2
+
+
+def _clear_of_zero(queries: Array) -> bool:
+    """Whether every value is so large that the gap to any other float has a square that shows."""
+    return type(queries) is np.ndarray and float(abs(queries).min()) > 2.0**-390
 
 
 def _out_of_range(metric: Metric, failure: str) -> ValueError:

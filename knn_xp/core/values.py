@@ -41,7 +41,7 @@ def _in_blocks(task: Callable[[slice], None], X: Array) -> None:
         task(slice(0, n))
         return
     place = place_of(X)
-    workers = threads(place) if n * d > 2**20 else 1
+    workers = min(threads(place), 1 + n * d // 2**20)
     most = fitting(place, 16 * d, on_host=2**20 / d)
     run(task, spans(n, even_size(n, most, workers)), workers)
 
@@ -103,13 +103,16 @@ def _check_span(
             _check_norms(xp.max(xp.abs(rows), axis=1), name)
 
 
-def _sum_of_squares(flat: Array) -> Array:
-    """By BLAS, in pieces too short to wake its threads."""
-    if flat.size <= SMALL:
-        return np.vdot(flat, flat)
-    pieces = flat[flat.size % SMALL :].reshape(-1, SMALL)
+def _sum_of_squares(rows: Array) -> Array:
+    """By BLAS if the rows lie together, in pieces too short to wake its threads."""
+    if rows.size <= SMALL:
+        return np.vdot(rows, rows)
     with np.errstate(all="ignore"):
-        return np.vecdot(pieces, pieces).sum() + _sum_of_squares(flat[: flat.size % SMALL])
+        if not rows.flags.forc:
+            return np.einsum("ij,ij->", rows, rows)
+        flat, odd = rows.ravel("K"), rows.size % SMALL
+        pieces = flat[odd:].reshape(-1, SMALL)
+        return np.vecdot(pieces, pieces).sum() + np.vdot(flat[:odd], flat[:odd])
 
 
 def _check_sparse(X: Any, name: str, metric: Any) -> None:
@@ -134,8 +137,8 @@ def _in_range(rows: Array, metric: Any) -> bool:
         rows = xp.where(xp.isnan(rows), 0.0, rows)
     if metric == "haversine":
         return all(float(xp.max(xp.abs(rows[:, j]))) <= ANGLES[j] for j in (0, 1))
-    flat = xp is np and metric != "precomputed" and rows.dtype in _FLOATS and rows.flags.forc
-    if flat and _sum_of_squares(rows.ravel("K")) < 1e38:  # The usual case, and false for NaN.
+    plain = xp is np and metric != "precomputed" and rows.dtype in _FLOATS
+    if plain and _sum_of_squares(rows) < 1e38:  # The usual case, and false for NaN.
         return True
     low, high = (rows.min(), rows.max()) if xp is np else (xp.min(rows), xp.max(rows))
     return float(low) >= (0 if metric == "precomputed" else -LARGEST) and float(high) <= LARGEST

@@ -4,9 +4,11 @@ The kernels' figures are for AVX2, and the core's for NumPy. Only their ratios m
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from knn_xp.core import formulas
+from knn_xp.core.arrays import Array
 from knn_xp.core.formulas import Formula
 
 PLAIN = (formulas.Squares, formulas.Absolutes, formulas.Largest)
@@ -25,6 +27,7 @@ class Job(NamedTuple):
     itemsize: int  # the bytes of one of the rows' values
     served: int  # the queries so far, these included
     expected: int  # the queries that an index is expected to serve
+    sample: Callable[[], Array] | None = None  # gives a few of the call's queries
 
 
 def on_core(method: str, job: Job) -> float:

@@ -40,7 +40,7 @@ class Direct:
     def __init__(self, X: Array, formula: Formula, engine: Engine, *, rough: bool = False) -> None:
         self.X, self.formula, self.engine, self.rough = X, formula, engine, rough
         self.most_queries = 128 if engine == "core" else max(32, min(2048, 2**16 // X.shape[1]))
-        work = 2**20 if engine == "core" else 2**23 if rough else 2**22
+        work = 2**20 if engine == "core" else 2**22 if rough else 2**21
         self.least_queries = max(8, work // ((X.shape[0] + 200) * (X.shape[1] + 8)))
 
     def search(self, queries: Array, k: int, bound: float) -> Found:

@@ -52,7 +52,7 @@ class Filtered:
         )
         self.most_queries = max(120, min(kind.most_queries, 2**17 // d))
         self.least_queries = max(
-            24, (2**25 if engine == "cpu" else 2**23) // ((n + 500) * (d + 32))
+            24, (2**24 if engine == "cpu" else 2**23) // ((n + 500) * (d + 32))
         )
         if (cells := self.cells) is None:
             centre = robust_centre(transform(spread_sample(X, 63)))

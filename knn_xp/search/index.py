@@ -15,6 +15,7 @@ from knn_xp.core.arrays import (
     gather,
     is_sparse,
     place_of,
+    spread_sample,
     workplace,
 )
 from knn_xp.core.config import setting
@@ -28,7 +29,7 @@ from knn_xp.core.select import MISSING, Found, without_self
 from knn_xp.core.values import clean
 from knn_xp.search.matrices import Precomputed, Tiled
 from knn_xp.search.method import Method, Queries, over_blocks
-from knn_xp.search.planner import Planner
+from knn_xp.search.planner import PROBES, Planner
 from knn_xp.search.radius import RadiusSearch
 from knn_xp.search.ragged import flat_in_order, flatten, in_order
 from knn_xp.search.sharded import Sharded, shard_rows
@@ -116,7 +117,7 @@ class Index:
     def _planner_for(self, X: Array) -> Planner:
         return Planner(X, self.metric, self.algorithm, self.products)
 
-    def method(self, m: int, k: int, *, new: bool = True) -> Method:
+    def method(self, m: int, k: int, *, new: bool = True, queries: Array = None) -> Method:
         """How to search for m queries. Those that are part of an earlier call are not `new`."""
         formula, n = self.metric.formula, self.shape[0]
         if self.given:
@@ -127,7 +128,9 @@ class Index:
             return Tiled(self.X, self.metric)
         with self._lock:
             if not self.is_sparse:
-                return self._planner.plan(m, k, new=new)
+                many = queries is not None and m >= 8 * PROBES
+                sample = (lambda: self.clean(spread_sample(queries, PROBES))) if many else None
+                return self._planner.plan(m, k, new=new, sample=sample)
             self._sparse = self._sparse or SparseSearch(self.X, formula)
             return self._sparse
 
@@ -180,7 +183,7 @@ class Index:
         with self.place.active(), np.errstate(over="ignore", under="ignore", invalid="ignore"):
             source, origin = self.source(queries), queries.origin
             fetched = origin == HOST != self.place
-            method = self.method(source.shape[0], k + own)
+            method = self.method(source.shape[0], k + own, queries=source)
 
             def block(span: slice) -> Sequence[Array]:
                 points = self.clean(source[span, :])

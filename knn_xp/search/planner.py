@@ -30,6 +30,7 @@ SURVEY_QUERIES = {"cpu": 512, "core": 128, "cuda": 2**15}
 SURVEY_WORK = 2**30
 # A model that has been called this often is taken to be in service, and gets its best index.
 IN_SERVICE = 4
+PROBES = 32
 
 
 class Planner:
@@ -49,22 +50,22 @@ class Planner:
             self.built[name] = build()
         return self.built[name]
 
-    def plan(self, m: int, k: int, *, new: bool = True) -> Method:
+    def plan(self, m: int, k: int, *, new: bool = True, sample: Any = None) -> Method:
         """The method for m queries that each want k rows. Part of an earlier call is not `new`."""
         self.served, self.calls = self.served + m * new, self.calls + new
         call = (m, k, setting("compiled"), self.served.bit_length())
         if self.settled is not None and self.settled[0] == call:
             return self.settled[1]
         self.settled, self.awaiting_kernels = None, False
-        method = self._plan(m, k)
+        method = self._plan(m, k, sample)
         if self.calls >= IN_SERVICE and not self.awaiting_kernels:
             self.settled = call, method
         return method
 
-    def _plan(self, m: int, k: int) -> Method:
+    def _plan(self, m: int, k: int, sample: Any) -> Method:
         expected = max(self.served, m) * (1024 if self.calls >= IN_SERVICE else 1)
         (n, d), copies = self.X.shape, max(16, 1 << (k - 1).bit_length())
-        job = Job(n, d, m, k, self.itemsize, max(self.served, m), expected)
+        job = Job(n, d, m, k, self.itemsize, max(self.served, m), expected, sample)
         name, engine = self.choose(job)
         repeats_matter = n >= 3 * copies and expected >= 32 and n * (d + 16) * expected >= 2**25
         if repeats_matter and (name, engine) != ("tree", "cpu"):  # That tree skips them itself.
@@ -100,7 +101,7 @@ class Planner:
                 self.X,
                 self.formula,
                 embedding,
-                self._within(planner, job._replace(d=planner.X.shape[1], k=job.k + 1)),
+                self._within(planner, job._replace(d=planner.X.shape[1], k=job.k + 1, sample=None)),
             )
         return Direct(self.X, self.formula, engine, rough=name == "rough")
 
@@ -151,16 +152,17 @@ class Planner:
         return engine
 
     def _tree_pays(self, job: Job, engine: Engine, scanning: float) -> bool:
-        """On the CPU, judged by how many leaves the tree visits for some of its own rows."""
+        """On the CPU, judged by how many leaves the tree visits for a few queries or rows."""
         if engine != "cpu" or job.d <= 3:
             return engine != "core" or (job.n >= 4096 and job.d <= 4)
 
         def leaves() -> float:
-            probes = spread_sample(self.X, 32)
+            probes = job.sample() if job.sample else spread_sample(self.X, PROBES)
             return self._tree(engine).search_and_count(probes, job.k + 1, math.inf)[1] / len(probes)
 
         on_trial = ("tree", engine) not in self.built
-        pays = costs.tree_query(job, self._once(("leaves", job.k.bit_length()), leaves)) < scanning
+        name = ("leaves", job.k.bit_length(), job.sample is None)
+        pays = costs.tree_query(job, self._once(name, leaves)) < scanning
         if on_trial and not pays:
             self.built.pop(("tree", engine), None)
         return pays

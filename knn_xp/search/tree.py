@@ -18,7 +18,7 @@ class TreeSearch:
     def __init__(self, X: Array, formula: Formula, engine: Engine) -> None:
         self.formula, self.engine = formula, engine
         self.most_queries, self.least_queries = (
-            (1024, 256) if engine == "core" else (2**17, max(32, 1024 >> X.shape[1] * 2 // 3))
+            (1024, 256) if engine == "core" else (2**17, max(16, 512 >> X.shape[1] * 2 // 3))
         )
         build: Callable[[Array], flat.Tree] = flat.build
         if engine == "cpu":

@@ -106,5 +106,5 @@ class Coarse:
             Found.empty(HOST, m, k, bound),
             count,
             max(1, 2**29 // work),
-            work * count >> 25,
+            work * count >> 24,
         )

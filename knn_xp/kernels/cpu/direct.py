@@ -24,7 +24,7 @@ class Exact(NamedTuple):
 
     @classmethod
     def of(cls, formula: Formula, queries: Array, X: Array) -> "Exact":
-        scratch = aligned((X.shape[1] + 1, PANEL), np.float64)
+        scratch = (aligned if len(queries) > 4 else np.empty)((X.shape[1] + 1, PANEL), np.float64)
         return cls(formula, frozen(widen(queries)), frozen(X), scratch[1:], scratch[0])
 
     def fetch(self, start: int) -> int:

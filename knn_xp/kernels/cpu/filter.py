@@ -186,4 +186,4 @@ class Int16Cell:
             return found
 
         work, count = max(m, 12) * ROWS * (d + self.costs.overhead), len(self.panels.codes)
-        return sweep(scan, found, count, max(1, 2**33 // work), work * count >> 25)
+        return sweep(scan, found, count, max(1, 2**33 // work), work * count >> 24)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
-from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.blocks import even_size, run, spans, threads
 from knn_xp.core.embeddings import normalise
 from knn_xp.core.exact import divide, multiply, sqrt, where
 from knn_xp.core.memory import fitting
@@ -117,8 +117,9 @@ def pack(
     if width < BUNDLE or count * d <= 2**14:
         block(slice(0, count))
     else:
-        size = width * fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
-        run(block, spans(count, size), threads(HOST) if count * d > 2**19 else 1)
+        workers = min(threads(HOST), 1 + count * d // 2**17)
+        most = fitting(HOST, 48 * d * width, on_host=2**18 / (d * width))
+        run(block, spans(count, width * even_size(shape[0] - 1, most, workers)), workers)
     return Packed(out.panels[:-1], lengths[:count], squares[:count], out.zero_rows)
 
 

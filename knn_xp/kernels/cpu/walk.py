@@ -16,6 +16,7 @@ from knn_xp.core.select import MISSING, Found
 from knn_xp.core.tree import LEAF, Tree, gap_to_box
 from knn_xp.kernels.cpu.lanes import bit_count, bits, load, store
 from knn_xp.kernels.cpu.ranking import SPARE, bring_forward, keep, kth_score
+from knn_xp.kernels.cpu.screening import screen
 from knn_xp.kernels.cpu.sorting import absorb, new_shortlist
 from knn_xp.kernels.scalars import seldom, shared
 from knn_xp.kernels.shortlist import Shortlist
@@ -146,6 +147,8 @@ def walk(
         if stop - done > 3 * wanted:
             near = kth_score(keys[done:], stop - done, wanted, wanted // 2)
             end = done + bring_forward(keys[done:], nodes[done:], stop - done, near)
+        if stop > 8 + k:  # Most of these leaves hold no neighbour.
+            done += screen(formula, tree, query, nodes[done:end], bound)
         while done < end:
             some = nodes[done : min(done + CHUNK // LEAF, end)]
             count = _scan_leaves(formula, tree, query, some, bound, scratch, count)
