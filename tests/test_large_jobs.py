@@ -134,6 +134,18 @@ def test_a_long_column_of_labels_whose_blocks_hold_different_ones(names, rng):
     assert_array_equal(found, codes)
 
 
+def test_lists_of_very_different_lengths_within_a_radius(xp):
+    X, queries = data.draw("normal", 3000, 12, 900, np.float32)
+    distances = reference.root(reference.keys(queries, X))
+    y, near = np.arange(3000) % 7, distances <= 3.2
+    assert near.sum(axis=1).min() < 4 < 400 < near.sum(axis=1).max()
+    model = knn_xp.RadiusNeighborsClassifier(3.2, outlier_label=0, n_jobs=2).fit(xp(X), xp(y))
+    votes = near.astype(int) @ np.eye(7, dtype=int)[y]
+    xp.assert_equal(model.predict(xp(queries)), votes.argmax(axis=1))
+    graph = knn_xp.NearestNeighbors(radius=3.2).fit(X).radius_neighbors_graph(queries)
+    assert_array_equal(graph.toarray(), near)
+
+
 def test_a_large_radius_graph_is_joined_in_order(rng):
     X = rng.random((6000, 2))
     many, one = (

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
+from knn_xp.core.select import MISSING
 from knn_xp.kernels.scalars import shared
 
 RUN = 32
@@ -99,7 +100,7 @@ def absorb(waiting: Shortlist, count: int, best_keys: Array, best_rows: Array) -
         keys[start + new - 1], rows[start + new - 1], best_keys[k - new], best_rows[k - new]
     ):
         new -= 1
-    old = k - new
+    old = 0 if best_rows[0] == MISSING else k - new  # Empty places are alike, so none need move.
     while new > 0 and old > 0:
         i, j, place = np.uint64(start + new - 1), np.uint64(old - 1), np.uint64(new + old - 1)
         stays = precedes(keys[i], rows[i], best_keys[j], best_rows[j])

@@ -34,7 +34,7 @@ def workers_for(method: Method, place: Place, m: int, width: int) -> int:
     """How many threads m queries repay. Ranking `width` rows for each is work too."""
     if method.least_queries == ALONE:
         return 1
-    return max(1, min(threads(place), m // min(method.least_queries, 8 + 2**13 // width)))
+    return max(1, min(threads(place), m // min(method.least_queries, 8 + 2**14 // width)))
 
 
 def over_blocks(

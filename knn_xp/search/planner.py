@@ -173,7 +173,7 @@ class Planner:
     def sketch(self, job: Job, engine: Engine) -> Sketch:
         """What the filter scores. Only a large job looks at the data for something better."""
         plain: Any = self.metric.embedding(self.X)
-        work = job.n * (job.d + 8) * job.served // threads(self.place)
+        work = job.n * (job.d + 8) * job.served // threads(self.place, shared=True)
         if job.m < SURVEY_QUERIES[engine] or job.n < 8192 or work < SURVEY_WORK:
             return self.built.get(("last sketch", engine), Sketch(plain))
         # The look is repeated each time the queries so far have grown eightfold.

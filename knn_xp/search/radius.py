@@ -27,21 +27,26 @@ class RadiusSearch:
 
     def _groups(self, points: Array, ids: Array, width: int) -> Iterator[tuple[Array, Found]]:
         """Yield (ids, answers) until each query's answer has ended short of its width."""
-        xp, n = self.xp, self.index.shape[0]
-        width = min(width, n)
+        width = min(width, n := self.index.shape[0])
         for span in spans(ids.shape[0], fitting(self.place, 256 * width, on_host=2**21 / width)):
             some, their = points[span, :], ids[span]
             found = self.index.method(their.shape[0], width, new=False).search(
                 some, width, self.bound
             )
-            full = found.rows[:, -1] != MISSING
-            if width == n or not xp.any(full):
+            # Lists differ a lot in length, so in a large block the short ones shed their padding.
+            large = width >= 128 and their.shape[0] * width >= 2**16
+            if not large and (width == n or self.xp.all(found.rows[:, -1] == MISSING)):
                 yield their, found
                 continue
-            done, again = xp.nonzero(~full)[0], xp.nonzero(full)[0]
-            if done.shape[0]:
-                yield gather(their, done), found.of(done)
-            yield from self._groups(gather(some, again), gather(their, again), 4 * width)
+            left = self.place.arange(their.shape[0])
+            for cut in (width // 16, width // 4, width) if large else (width,):
+                ended = (gather(found.rows[:, cut - 1], left) == MISSING) | (cut == n)
+                done, left = left[ended], left[~ended]
+                if done.shape[0]:
+                    short = Found(found.keys[:, :cut], found.rows[:, :cut])
+                    yield gather(their, done), short.of(done)
+            if left.shape[0]:
+                yield from self._groups(gather(some, left), gather(their, left), 4 * width)
 
     def _settled(self, found: Found, positions: Array) -> Found:
         """Without the columns that no query needs, a query's own row, or rows beyond the radius."""
@@ -70,7 +75,7 @@ class RadiusSearch:
         if listed:
             shape = (m, int(counts[SAMPLE // 2]))
             require_room("The neighbours within this radius", shape, 32, self.queries.origin)
-        return int(counts[-2] * 1.5) + 16
+        return int(counts[-4] * 1.5) + 16
 
     def run(self, finish: Finish, arrange: Callable[..., list[Array]]) -> list[Array]:
         """`finish` takes groups of queries, and `arrange` puts a block's groups back in order."""
