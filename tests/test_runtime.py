@@ -114,10 +114,12 @@ def test_helpers_are_reused_and_keep_nothing_and_end_with_their_caller():
 def test_few_tasks_share_out_the_spare_threads_and_stop_with_them():
     def outer(position):
         assert (blocks.threads(HOST), blocks.threads(HOST, shared=True)) == (3, 7)
+        blocks.run(lambda item: meeting.wait(), range(3), 3)
+        assert threading.active_count() == threads + 5
         blocks.run(lambda item: 1 / (position + item), range(3), 3)
 
     crew.disband()
-    threads = threading.active_count()
+    threads, meeting = threading.active_count(), threading.Barrier(6, timeout=60)
     with blocks.using(7), pytest.raises(ZeroDivisionError):
         blocks.run(outer, range(2), 2)
     assert threading.active_count() == threads

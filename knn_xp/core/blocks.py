@@ -15,8 +15,8 @@ import joblib
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from knn_xp.core import crew
 from knn_xp.core.arrays import HOST, Array, Place, namespace, place_of
+from knn_xp.core.crew import Crew, disband, own_crew
 from knn_xp.core.progress import Progress
 
 Item = TypeVar("Item")
@@ -26,14 +26,15 @@ Result = TypeVar("Result")
 class _Team(NamedTuple):
     """The threads that work on one batch of tasks."""
 
+    crew: Crew
     total: int  # how many the whole call may use
     each: int  # how many of those one task may use
     stops: tuple[threading.Event, ...]  # its own, and those of the teams that it is part of
 
     @classmethod
     def of(cls, workers: int) -> "_Team":
-        total, each, stops = _team.get() or (threads(HOST), threads(HOST), ())
-        return cls(total, max(1, each // workers), (threading.Event(), *stops))
+        crew, total, each, stops = _team.get() or (own_crew(), threads(HOST), threads(HOST), ())
+        return cls(crew, total, max(1, each // workers), (threading.Event(), *stops))
 
 
 _team: ContextVar[_Team | None] = ContextVar("knn_xp_team", default=None)
@@ -131,12 +132,13 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], workers: int) -> 
 
     with serial_blas:
         try:
-            crew.share(work, workers - 1)
+            team.crew.share(work, workers - 1)
             if errors:
                 raise errors[0]
         except BaseException:
             team.stops[0].set()
-            crew.disband()
+            if _team.get() is None:
+                disband()
             raise
     return results
 

@@ -52,6 +52,8 @@ class Embedding(NamedTuple):
 
     def allowance(self, points: Array) -> Array:
         """For each transformed query, the part of the rounding that its neighbours share."""
+        if not self.drift:
+            return place_of(points).full((points.shape[0],), self.slack)
         xp = namespace(points)
         size = lengths(points) if self.p >= 2 else xp.sum(xp.abs(points), axis=1)
         return self.slack + 3 * self.drift * size

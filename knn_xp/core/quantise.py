@@ -117,7 +117,7 @@ def farthest(frame: Frame, query: Rounding, score: Array) -> Array:
 
 
 class Probe(NamedTuple):
-    """Queries as a filter takes them: in float64, embedded, and with that embedding's allowance."""
+    """Queries as a filter takes them: in float64, embedded, and the embedding's allowance."""
 
     queries: Array
     points: Array

@@ -94,13 +94,16 @@ def _check_span(
     X: Array, name: str, metric: Any, columns: Sequence[Any] | None, span: slice
 ) -> None:
     rows = X[span, :]
+    xp = namespace(rows)
+    if normed := metric in ("cosine", "correlation") and rows.dtype == xp.float64:
+        with np.errstate(all="ignore"):
+            squares = xp.vecdot(rows, rows)
+        if 1e-80 < float(xp.min(squares)) <= float(xp.max(squares)) < 1e130:
+            return
     if not _in_range(rows, metric):
         _find_fault(to_host(rows), span.start, name, X.shape, metric, columns)
-    if metric in ("cosine", "correlation") and rows.dtype == (xp := namespace(rows)).float64:
-        with np.errstate(under="ignore"):
-            squares = xp.vecdot(rows, rows)
-        if not 1e-80 < float(xp.min(squares)) <= float(xp.max(squares)) < 1e130:
-            _check_norms(xp.max(xp.abs(rows), axis=1), name)
+    if normed:
+        _check_norms(xp.max(xp.abs(rows), axis=1), name)
 
 
 def _sum_of_squares(rows: Array) -> Array:

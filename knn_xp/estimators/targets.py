@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from knn_xp.core import labels
-from knn_xp.core.arrays import Array, gather, namespace, place_of, to_host, workplace
+from knn_xp.core.arrays import HOST, Array, gather, namespace, place_of, to_host, workplace
+from knn_xp.core.blocks import map_rows, threads
 from knn_xp.core.exact import widen
 from knn_xp.core.inputs import as_array, is_lazy
 
@@ -57,15 +58,20 @@ def _numbers(array: Array, name: str) -> Array:
     if is_lazy(array):
         return array.map_blocks(_numbers, name, meta=array._meta.astype(np.float64))
     place = workplace(place_of(array))
-    with place.active():
-        values = place.xp.asarray(widen(place.put(array)), copy=True)
+
+    def block(span: slice) -> tuple[Array]:
+        values = place.xp.asarray(widen(source[span, ...]), copy=True)
         if not place.xp.all(place.xp.isfinite(values)):
             raise ValueError(
                 f"{name} contains NaN or infinity (its shape is {tuple(array.shape)})."
             )
         if name == "sample_weight" and place.xp.any(values < 0):
             raise ValueError("Negative values in data passed to sample_weight are not allowed.")
-    return values
+        return (values,)
+
+    with place.active():
+        source, n = place.put(array), array.shape[0]
+        return map_rows(block, n, 2**17 if place == HOST else n, threads(place))[0]
 
 
 def values_of(y: Any, X: Array) -> tuple[Array, bool]:

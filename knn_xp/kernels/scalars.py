@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from knn_xp.core import exact, formulas, quantise, tree
+from knn_xp.core import embeddings, exact, formulas, quantise, tree
 
 # Without an explicit `fastmath`, a function would inherit its first caller's.
 # No kernel allocates, so reference counting is off.
@@ -74,6 +74,7 @@ method(formulas.key)
 method(formulas.add)
 
 for _function in (
+    embeddings.unchanged,
     formulas.fold,
     formulas.cosine_from,
     quantise.code_length,

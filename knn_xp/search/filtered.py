@@ -88,9 +88,8 @@ class Filtered:
         self.parts = run(build, range(cells.centres.shape[0]), workers)
 
     def search(self, queries: Array, k: int, bound: float) -> Found:
-        place, queries = place_of(queries), widen(queries)
-        points = self.embedding.transform(queries)
-        probe = Probe(queries, points, self.embedding.allowance(points))
+        place, points = place_of(queries), self.embedding.transform(queries)
+        probe = Probe(widen(queries), points, self.embedding.allowance(points))
         found = Found.empty(place, queries.shape[0], k, bound)
         if self.cells is None:
             return self.parts[0].scan(self.formula, self.embedding, probe, found)

@@ -1,11 +1,12 @@
 """Compiles a kernel on its first call, and keeps the machine code on disk."""
 
 import ctypes
+import gc
 import hashlib
 import math
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -73,12 +74,24 @@ def _name(function: Any, signature: Any) -> str:
     return f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The compiler makes so many objects that looking for garbage would add a tenth to its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def kernel(function: Any) -> Callable[..., Any]:
     """Decorates a function that Python calls."""
     dispatcher = numba.njit(function, **KERNEL)
 
     def compile_or_load(signature: Any) -> Any:
-        with _lock:
+        with _lock, _uncollected():
             while _unlinked:
                 routine, arguments = _unlinked[0]
                 code = _compiled(routine, arguments)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.embeddings import ROUNDING, normalise
+from knn_xp.core.embeddings import ROUNDING, normalise, unchanged
 from knn_xp.core.exact import divide, multiply, sqrt, where, widen
 from knn_xp.core.formulas import Absolutes, Cosine, Formula, Squares, add, key
 from knn_xp.core.select import Found
@@ -57,7 +57,7 @@ def _sums(formula: Formula, point: Array, rows: Bundle) -> Any:
 def _sums_in_precision(formula: Any, point: Any, rows: Any) -> Any:
     wide = point.dtype.bitwidth == 64
     width, positions = 4 if wide else 8, POSITIONS[wide]
-    convert = widened if wide else _unchanged
+    convert = widened if wide else unchanged
 
     def sums(formula: Formula, point: Array, rows: Bundle) -> Any:
         # The first strip is cut short, so that whole ones reach the end.
@@ -71,11 +71,6 @@ def _sums_in_precision(formula: Any, point: Any, rows: Any) -> Any:
         return widened(strip_sums(total))
 
     return sums
-
-
-@shared
-def _unchanged(vector: Any) -> Any:
-    return vector
 
 
 @shared

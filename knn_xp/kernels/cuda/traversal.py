@@ -60,11 +60,11 @@ def _gap(tree: Tree, node: int, query: Array) -> float:
 @shared
 def search_tree(
     formula: Formula, tree: Tree, query: Array, home: int, best: Found, scratch: Scratch
-) -> int:
-    """Improve one query's `best`, outwards from its `home` leaf. Returns the leaves scanned."""
+) -> None:
+    """Improve one query's `best`, outwards from its `home` leaf."""
     waiting, stack = scratch
     leaves, k = len(tree.rows), len(best.keys)
-    bound, node, depth, count, scanned = best.keys[k - 1], leaves + home, 0, 0, 0
+    bound, node, depth, count = best.keys[k - 1], leaves + home, 0, 0
     # A bound that was given is probably tight, so its candidates are merged once, at the end.
     batch = k if bound == math.inf else 2 * k + 8
     # The way home is known, so these tests need not wait for each other as a descent's do.
@@ -79,11 +79,10 @@ def search_tree(
                 stack[np.uint64(depth)] = node ^ 1
                 depth += add(formula, 0.0, gap) <= bound
             count = _scan_leaf(formula, tree, node - leaves, query, bound, waiting, count)
-            scanned += 1
         if depth == 0 or count >= batch:
             bound, count, batch = absorb(waiting, count, best.keys, best.rows), 0, k
         if depth == 0:
-            return scanned
+            return
         depth -= 1
         node = stack[np.uint64(depth)]
         if _box_key(formula, tree, node, query) > bound:
