@@ -108,7 +108,8 @@ class Planner:
     def choose(self, job: Job) -> tuple[str, Engine]:
         """The name of the method that should be fastest, and the engine that it gets."""
         (n, d, m, k), formula, forced = job[:4], self.formula, self.algorithm == "kd_tree"
-        if d > MOST_FEATURES or not (forced or (n >= 64 and 2 * k <= n and n * d * m >= 2**13)):
+        small = n < 64 or n * (d + 4) * (m + 3) < 2**16  # Weighing the others would take longer.
+        if d > MOST_FEATURES or (not forced and (small or 2 * k > n)):
             return "direct", self.engine("direct", job)
         if not isinstance(formula, formulas.COMPILED):
             return "embedded" if forced or job.expected >= 4 else "direct", "core"
