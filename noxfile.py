@@ -161,3 +161,4 @@ def bench(session: nox.Session) -> None:
     session.run("python", "-m", "benchmarks", *session.posargs)
     if not session.posargs:
         session.run("python", "-m", "benchmarks.resources")
+        session.run("python", "-m", "benchmarks.many_cores")

@@ -21,7 +21,7 @@ import knn_xp
 from benchmarks import data
 from benchmarks.search import size
 from benchmarks.timing import seconds
-from knn_xp.core import blocks
+from knn_xp.core import teams
 
 THREADS = 64
 JOBS = [
@@ -40,13 +40,13 @@ JOBS = [
 @contextmanager
 def one_at_a_time(overlaps: list[float]) -> Iterator[None]:
     """Within it, each batch of tasks notes how many seconds its threads would have saved."""
-    real = blocks.run
+    real = teams.run
 
     def run(task: Callable[[Any], Any], items: Any, workers: int) -> list[Any]:
         if (workers := min(workers, len(items))) < 2:
             return real(task, items, 1)
         team, results, finishes = copy_context(), [], [0.0] * workers
-        team.run(blocks._team.set, blocks._Team.of(workers))
+        team.run(teams._team.set, teams._Team.of(workers))
         for item in items:
             start, before = perf_counter(), len(overlaps)
             results.append(team.run(task, item))
@@ -55,7 +55,7 @@ def one_at_a_time(overlaps: list[float]) -> Iterator[None]:
         overlaps.append(sum(finishes) - max(finishes))
         return results
 
-    with ExitStack() as patches, blocks.serial_blas:
+    with ExitStack() as patches, teams.serial_blas:
         for name, module in list(sys.modules.items()):
             if name.startswith("knn_xp") and vars(module).get("run") is real:
                 patches.enter_context(mock.patch.object(module, "run", run))

@@ -11,12 +11,13 @@ from sklearn.utils import check_random_state
 from knn_xp.core import labels as label_codes
 from knn_xp.core import votes
 from knn_xp.core.arrays import HOST, Array, place_of, workplace
-from knn_xp.core.blocks import map_rows, threads
+from knn_xp.core.blocks import map_rows
 from knn_xp.core.exact import widen
 from knn_xp.core.inputs import as_array, check_choice, check_count, is_lazy, is_table
 from knn_xp.core.memory import fitting, require_room
 from knn_xp.core.neighbours import Neighbours, distances_and_rows
 from knn_xp.core.select import along
+from knn_xp.core.teams import threads
 from knn_xp.search.pairwise import distance_matrix
 from knn_xp.search.selection import top_columns
 from knn_xp.search.training import (

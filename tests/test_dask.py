@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import knn_xp
 from knn_xp import KNeighborsClassifier, KNeighborsRegressor
-from knn_xp.core import blocks
+from knn_xp.core import teams
 from knn_xp.core.arrays import HOST
 from knn_xp.search.index import Index
 from tests import reference
@@ -149,7 +149,7 @@ def test_a_task_takes_one_thread_unless_asked(ties, monkeypatch, n_jobs, expecte
         .kneighbors(da.from_array(ties[2], 50))[1]
     )
     monkeypatch.setattr(
-        Index, "nearest", lambda *args: seen.add(blocks.threads(HOST)) or nearest(*args)
+        Index, "nearest", lambda *args: seen.add(teams.threads(HOST)) or nearest(*args)
     )
     rows.compute(scheduler="threads")
     assert seen == {expected}

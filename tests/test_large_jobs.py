@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 import knn_xp
 from benchmarks import data
 from knn_xp.core import labels
-from knn_xp.core.blocks import using
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.formulas import Squares
 from knn_xp.core.sketch import survey
+from knn_xp.core.teams import using
 from knn_xp.kernels.cpu import tree_build
 from knn_xp.kernels.cpu.filter import Int16Cell
 from knn_xp.search import planner

@@ -22,7 +22,7 @@ from sklearn.datasets import load_iris
 
 import knn_xp
 from knn_xp import KNeighborsClassifier
-from knn_xp.core import blocks, crew, progress
+from knn_xp.core import crew, progress, teams
 from knn_xp.core.arrays import HOST
 from knn_xp.datasets import gaussian_classes
 from tests import reference
@@ -96,7 +96,7 @@ def test_helpers_are_reused_and_keep_nothing_and_end_with_their_caller():
     def call_twice():
         for _ in range(2):
             array = np.zeros(1)
-            blocks.run(task, [array] * 4, 4)
+            teams.run(task, [array] * 4, 4)
         return weakref.ref(array)
 
     with ThreadPoolExecutor(1) as pool:
@@ -113,15 +113,15 @@ def test_helpers_are_reused_and_keep_nothing_and_end_with_their_caller():
 
 def test_few_tasks_share_out_the_spare_threads_and_stop_with_them():
     def outer(position):
-        assert (blocks.threads(HOST), blocks.threads(HOST, shared=True)) == (3, 7)
-        blocks.run(lambda item: meeting.wait(), range(3), 3)
+        assert (teams.threads(HOST), teams.threads(HOST, shared=True)) == (3, 7)
+        teams.run(lambda item: meeting.wait(), range(3), 3)
         assert threading.active_count() == threads + 5
-        blocks.run(lambda item: 1 / (position + item), range(3), 3)
+        teams.run(lambda item: 1 / (position + item), range(3), 3)
 
     crew.disband()
     threads, meeting = threading.active_count(), threading.Barrier(6, timeout=60)
-    with blocks.using(7), pytest.raises(ZeroDivisionError):
-        blocks.run(outer, range(2), 2)
+    with teams.using(7), pytest.raises(ZeroDivisionError):
+        teams.run(outer, range(2), 2)
     assert threading.active_count() == threads
 
 
@@ -163,7 +163,7 @@ def test_a_call_that_is_cut_short_leaves_no_threads_and_a_usable_model(failure):
 def test_joblib_workers_keep_to_their_share_of_the_cores():
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         assert joblib.Parallel(2)(
-            joblib.delayed(lambda: blocks.threads(HOST))() for _ in range(2)
+            joblib.delayed(lambda: teams.threads(HOST))() for _ in range(2)
         ) == [1, 1]
 
 

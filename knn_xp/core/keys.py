@@ -3,10 +3,11 @@
 import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.blocks import checkpoint, map_rows
+from knn_xp.core.blocks import map_rows
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import SUMMED, Cosine, Formula, cosine_from
 from knn_xp.core.memory import fitting
+from knn_xp.core.teams import checkpoint
 
 
 def by_feature(rows: Array) -> Array:

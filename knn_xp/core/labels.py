@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from knn_xp.core.arrays import HOST, Array, Place, gather, namespace, place_of, to_host, workplace
-from knn_xp.core.blocks import map_rows, run, spans, threads
+from knn_xp.core.blocks import map_rows, spans
 from knn_xp.core.inputs import as_array, is_foreign, is_lazy, is_missing, is_table
+from knn_xp.core.teams import run, threads
 
 BLOCK = 2**17
 

@@ -3,8 +3,8 @@
 import math
 
 from knn_xp.core.arrays import Place
-from knn_xp.core.blocks import threads
 from knn_xp.core.config import setting
+from knn_xp.core.teams import threads
 
 MIB = 2**20
 

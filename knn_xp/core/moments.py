@@ -7,9 +7,10 @@ import numpy as np
 from scipy.sparse import issparse
 
 from knn_xp.core.arrays import Array, namespace, place_of, to_host, workplace
-from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.blocks import spans
 from knn_xp.core.exact import widen
 from knn_xp.core.inputs import is_lazy
+from knn_xp.core.teams import run, threads
 
 # Rows are summed in fixed groups of this many, and the groups from first to last.
 GROUP = 2048

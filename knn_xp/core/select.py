@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array, Place, gather, namespace, place_of, scatter
-from knn_xp.core.blocks import checkpoint, run, spans, threads
+from knn_xp.core.blocks import spans
+from knn_xp.core.teams import checkpoint, run, threads
 
 MISSING = 2**62
 

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from knn_xp.core.arrays import Array, Place, is_sparse, namespace, place_of, to_host
-from knn_xp.core.blocks import even_size, run, spans, threads
+from knn_xp.core.blocks import even_size, spans
 from knn_xp.core.memory import fitting
+from knn_xp.core.teams import run, threads
 
 # Up to here no sum of squares overflows, with room to spare for the filter's bounds.
 LARGEST = 1e140

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from knn_xp.core import labels
 from knn_xp.core.arrays import HOST, Array, Place, gpu, place_in, to_host
-from knn_xp.core.blocks import using
 from knn_xp.core.inputs import check_choice, check_count, is_lazy, is_table
 from knn_xp.core.metrics import Metric, resolve
 from knn_xp.core.neighbours import Finish
+from knn_xp.core.teams import using
 from knn_xp.search.method import Queries
 from knn_xp.search.training import Rows, index_for, prepare, queries_for
 

@@ -9,9 +9,9 @@ import sklearn
 from scipy import sparse
 
 from knn_xp.core.arrays import HOST, Array, place_of
-from knn_xp.core.blocks import using
 from knn_xp.core.inputs import check_choice, check_count, is_lazy
 from knn_xp.core.neighbours import Finish, distances_and_rows, rows_only
+from knn_xp.core.teams import using
 from knn_xp.estimators.base import NeighborsBase
 from knn_xp.search.method import Queries
 from knn_xp.search.ragged import as_objects

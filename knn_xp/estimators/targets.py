@@ -6,9 +6,10 @@ import numpy as np
 
 from knn_xp.core import labels
 from knn_xp.core.arrays import HOST, Array, gather, namespace, place_of, to_host, workplace
-from knn_xp.core.blocks import map_rows, threads
+from knn_xp.core.blocks import map_rows
 from knn_xp.core.exact import widen
 from knn_xp.core.inputs import as_array, is_lazy
+from knn_xp.core.teams import threads
 
 
 def require_y(y: Any, estimator: Any) -> Any:

@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from knn_xp.core.arrays import HOST, Array, Place
-from knn_xp.core.blocks import map_rows, threads, using
+from knn_xp.core.blocks import map_rows
 from knn_xp.core.inputs import check_choice
 from knn_xp.core.labels import settle
 from knn_xp.core.memory import fitting, require_room
 from knn_xp.core.progress import Progress
+from knn_xp.core.teams import threads, using
 from knn_xp.grid.axes import axis_values, grid_shape
 from knn_xp.grid.compiled import CompiledProver
 from knn_xp.grid.plane import Plane

@@ -17,12 +17,12 @@ from distributed import futures_of
 
 from knn_xp.core import labels
 from knn_xp.core.arrays import HOST, Array, Place, gather, place_of, to_host
-from knn_xp.core.blocks import n_jobs_in_force
 from knn_xp.core.config import get_config
 from knn_xp.core.inputs import is_lazy
 from knn_xp.core.metrics import Metric
 from knn_xp.core.neighbours import Finish
 from knn_xp.core.select import Found
+from knn_xp.core.teams import n_jobs_in_force
 from knn_xp.search import tasks
 from knn_xp.search.index import Index
 from knn_xp.search.method import Queries

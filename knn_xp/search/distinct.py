@@ -6,9 +6,10 @@ Ties go to the lowest row, so only the first k copies of a row can be among the 
 import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of, spread_sample
-from knn_xp.core.blocks import map_rows, run, spans, threads
+from knn_xp.core.blocks import map_rows, spans
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import MISSING, Found
+from knn_xp.core.teams import run, threads
 from knn_xp.search.method import Method
 from knn_xp.search.ragged import joined
 

@@ -3,13 +3,14 @@
 import math
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.blocks import map_rows, threads
+from knn_xp.core.blocks import map_rows
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.formulas import Formula
 from knn_xp.core.keys import pair_keys
 from knn_xp.core.memory import fitting
 from knn_xp.core.metrics import minkowski
 from knn_xp.core.select import MISSING, Found, merge
+from knn_xp.core.teams import threads
 from knn_xp.search.method import Method, over_blocks
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from knn_xp.core.arrays import Array, Place, gather, namespace, place_of, spread_sample, to_host
-from knn_xp.core.blocks import map_rows, row_numbers, run, threads
+from knn_xp.core.blocks import map_rows, row_numbers
 from knn_xp.core.embeddings import robust_centre, unchanged
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
@@ -13,6 +13,7 @@ from knn_xp.core.memory import fitting
 from knn_xp.core.quantise import Probe
 from knn_xp.core.select import Found, nonzero
 from knn_xp.core.sketch import Sketch
+from knn_xp.core.teams import run, threads
 from knn_xp.search.engines import Engine
 from knn_xp.search.products import ProductCell
 

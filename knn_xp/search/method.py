@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from knn_xp.core.arrays import Array, Place
-from knn_xp.core.blocks import even_size, map_rows, threads
+from knn_xp.core.blocks import even_size, map_rows
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import Found
+from knn_xp.core.teams import threads
 
 # A job with fewer entries than this needs no plan for its memory.
 TRIFLE = 1024

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, namespace, scatter, spread_sample
-from knn_xp.core.blocks import map_rows, run, spans, threads
+from knn_xp.core.blocks import map_rows, spans
 from knn_xp.core.embeddings import robust_centre, unchanged
 from knn_xp.core.exact import widen
 from knn_xp.core.key_range import check_matrix
@@ -18,6 +18,7 @@ from knn_xp.core.keys import pair_keys
 from knn_xp.core.memory import fitting
 from knn_xp.core.metrics import Metric
 from knn_xp.core.select import nonzero
+from knn_xp.core.teams import run, threads
 from knn_xp.core.values import clean
 from knn_xp.search.engines import engine_for
 from knn_xp.search.matrices import tile_of_keys

@@ -10,11 +10,11 @@ from typing import Any
 
 from knn_xp.core import formulas
 from knn_xp.core.arrays import Array, Place, place_of, spread_sample
-from knn_xp.core.blocks import serial_blas, threads
 from knn_xp.core.config import setting
 from knn_xp.core.embeddings import MOST_FEATURES, Embedding
 from knn_xp.core.metrics import Metric, minkowski
 from knn_xp.core.sketch import Sketch, survey
+from knn_xp.core.teams import serial_blas, threads
 from knn_xp.search import costs, distinct
 from knn_xp.search.costs import Job
 from knn_xp.search.direct import Direct

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from knn_xp.core.arrays import Array, Place, gather, place_of
-from knn_xp.core.blocks import checkpoint, map_rows, run, spans, threads
+from knn_xp.core.blocks import map_rows, spans
 from knn_xp.core.embeddings import Embedding
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
@@ -23,6 +23,7 @@ from knn_xp.core.quantise import (
 )
 from knn_xp.core.select import Found, admit, nonzero, smallest
 from knn_xp.core.sketch import Costs
+from knn_xp.core.teams import checkpoint, run, threads
 
 
 class Tile(NamedTuple):

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array, gather, spread_sample
-from knn_xp.core.blocks import even_size, run, spans
+from knn_xp.core.blocks import even_size, spans
 from knn_xp.core.memory import fitting, require_room
 from knn_xp.core.neighbours import Finish
 from knn_xp.core.progress import Progress
 from knn_xp.core.select import MISSING, Found, without_self
+from knn_xp.core.teams import run
 from knn_xp.search.method import Queries, workers_for
 from knn_xp.search.ragged import as_objects, counts_of, flatten, joined
 

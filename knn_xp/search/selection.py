@@ -3,9 +3,10 @@
 import numpy as np
 
 from knn_xp.core.arrays import Array, place_of
-from knn_xp.core.blocks import even_size, map_rows, threads
+from knn_xp.core.blocks import even_size, map_rows
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import smallest
+from knn_xp.core.teams import threads
 from knn_xp.search.engines import engine_for
 
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.blocks import serial_blas, using
 from knn_xp.core.config import config_context
 from knn_xp.core.inputs import as_array
 from knn_xp.core.metrics import Metric
 from knn_xp.core.neighbours import Finish, Neighbours
 from knn_xp.core.select import MISSING, Found, other_columns
+from knn_xp.core.teams import serial_blas, using
 from knn_xp.core.values import check_values
 from knn_xp.search.index import Index
 from knn_xp.search.method import Queries

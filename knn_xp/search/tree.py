@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from knn_xp.core import tree as flat
 from knn_xp.core.arrays import Array, gather, namespace, place_of
-from knn_xp.core.blocks import checkpoint, spans
+from knn_xp.core.blocks import spans
 from knn_xp.core.exact import widen
 from knn_xp.core.formulas import Formula
 from knn_xp.core.keys import by_feature
 from knn_xp.core.memory import fitting
 from knn_xp.core.select import MISSING, Found, admit, nonzero
+from knn_xp.core.teams import checkpoint
 from knn_xp.search.engines import Engine
 
 

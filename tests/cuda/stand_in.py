@@ -22,6 +22,6 @@ def launching_with(launch):
         stack.enter_context(mock.patch.multiple(runtime, launch=launch, product=product))
         for module in (engines, planner):
             stack.enter_context(mock.patch.object(module, "kernels_for", return_value="cuda"))
-        stack.enter_context(mock.patch("knn_xp.core.blocks._cores", return_value=1))
+        stack.enter_context(mock.patch("knn_xp.core.teams._cores", return_value=1))
         stack.enter_context(knn_xp.config_context(compiled=True))
         yield

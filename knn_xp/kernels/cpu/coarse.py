@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array, spread_sample
-from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.blocks import spans
 from knn_xp.core.embeddings import robust_centre
 from knn_xp.core.formulas import Formula, Largest, key
 from knn_xp.core.select import Found, sweep
+from knn_xp.core.teams import run, threads
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.direct import Exact
 from knn_xp.kernels.cpu.lanes import COARSE_PANEL

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
-from knn_xp.core.blocks import run, spans, threads
+from knn_xp.core.blocks import spans
 from knn_xp.core.embeddings import Embedding, normalise, unchanged
 from knn_xp.core.exact import minimum
 from knn_xp.core.formulas import Formula, Squares
 from knn_xp.core.quantise import INT16_LIMIT, Frame, Probe, frame_of, query_factor, row_terms
 from knn_xp.core.select import Found, sweep
 from knn_xp.core.sketch import Costs
+from knn_xp.core.teams import run, threads
 from knn_xp.kernels.cpu import tile
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.lanes import bits, load, lowest_bit, store

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.blocks import checkpoint
 from knn_xp.core.embeddings import ROUNDING
 from knn_xp.core.exact import feature, indicator, maximum, minimum, multiply, where
 from knn_xp.core.formulas import Formula, add
+from knn_xp.core.teams import checkpoint
 from knn_xp.kernels.cpu.compiler import aligned, kernel
 from knn_xp.kernels.cpu.lanes import PANEL, store
 from knn_xp.kernels.scalars import shared

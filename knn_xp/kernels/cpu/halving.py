@@ -9,7 +9,7 @@ from bisect import bisect_left
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.blocks import run
+from knn_xp.core.teams import run
 
 # The fewest rows that are worth a thread, and the distance between the values that mark a run.
 SHARE, STEP = 2**15, 512

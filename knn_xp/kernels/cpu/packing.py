@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
-from knn_xp.core.blocks import even_size, run, spans, threads
+from knn_xp.core.blocks import even_size, spans
 from knn_xp.core.embeddings import normalise
 from knn_xp.core.exact import divide, multiply, sqrt, where
 from knn_xp.core.memory import fitting
 from knn_xp.core.quantise import INT16_LIMIT, SHORTEST, Rounding, code_length
+from knn_xp.core.teams import run, threads
 from knn_xp.kernels.cpu.bundles import (
     BUNDLE,
     Bundle,

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from knn_xp.core.arrays import Array
-from knn_xp.core.blocks import checkpoint
 from knn_xp.core.embeddings import ROUNDING
 from knn_xp.core.exact import feature, maximum
 from knn_xp.core.formulas import Formula, add
 from knn_xp.core.select import MISSING, Found
+from knn_xp.core.teams import checkpoint
 from knn_xp.core.tree import LEAF, Tree, gap_to_box
 from knn_xp.kernels.cpu.compiler import frozen, kernel
 from knn_xp.kernels.cpu.lanes import prefetch

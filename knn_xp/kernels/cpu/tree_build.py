@@ -11,8 +11,9 @@ from functools import partial
 import numpy as np
 
 from knn_xp.core.arrays import HOST, Array
-from knn_xp.core.blocks import row_numbers, run, threads
+from knn_xp.core.blocks import row_numbers
 from knn_xp.core.select import MISSING
+from knn_xp.core.teams import run, threads
 from knn_xp.core.tree import LEAF, Tree, depth_for
 from knn_xp.kernels.cpu.compiler import aligned, frozen, kernel
 from knn_xp.kernels.cpu.halving import SHARE, halve_on_threads
