@@ -13,6 +13,7 @@ from sklearn.model_selection import LeaveOneOut, check_cv
 from knn_xp.core import labels, votes
 from knn_xp.core.arrays import HOST, Array, gather, namespace, place_of, to_host
 from knn_xp.core.neighbours import Neighbours
+from knn_xp.core.teams import threads, using
 from knn_xp.estimators.predictors import fetched
 from knn_xp.search.method import Queries
 
@@ -51,7 +52,11 @@ class _Fold:
                 )
             return [array for choice in range(len(finishes)) for array in attempt(choice, near)]
 
-        arrays = self.model._search(self.queries, finish, max(k for k, _ in finishes))
+        # Each block repeats the Python of every vote, so threads need more work than usual.
+        (n, d), held = self.model._index.shape, self.queries.array
+        m = n if held is None else held.shape[0]
+        with using(min(threads(HOST), 1 + m * (n * (d + 32) // len(finishes) + 2**12) // 2**23)):
+            arrays = self.model._search(self.queries, finish, max(k for k, _ in finishes))
         count = len(arrays) // len(finishes)
         return [arrays[start : start + count] for start in range(0, len(arrays), count)]
 

@@ -118,7 +118,7 @@ class Planner:
         if self.algorithm == "auto" and on_cpu:
             building = costs.tree_building(job)
             if isinstance(formula, formulas.Cosine):  # Array operations rank what its tree finds.
-                each = each / 2 - (k + 2) * (8 * d + 60)
+                each = each / 2 - (k + 2) * (8 * d + 60) - 1e5 / m
             saving = job.expected * (each - costs.tree_query(job, costs.usual_leaves(job)))
             # Only a built tree shows how well it prunes, so a long scan always risks a share on it.
             tree = d <= 16 and (
