@@ -73,6 +73,13 @@ def test_the_survey_finds_structure_only_where_there_is_some():
     assert patches.width < 96
 
 
+def test_tight_clusters_get_cells_even_for_one_neighbour():
+    X = data.draw("clusters", 200_000, 62, 1, np.float32)[0]
+    sketch = survey(X, Embedding(), 1, 1000, Int16Cell.costs)
+    assert sketch.cells is not None
+    assert sketch.width is None
+
+
 @pytest.mark.parametrize("kind", data.HARD)
 def test_the_tree_scans_few_leaves_on_hard_data(kind):
     X, queries = data.draw(kind, 50_000, 3, 2000, np.float32)

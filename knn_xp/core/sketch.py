@@ -118,11 +118,21 @@ def _share(mask: Array) -> float:
     return int(namespace(mask).count_nonzero(mask)) / (mask.shape[0] * mask.shape[1])
 
 
+def _shrinkage(ordered: Array, rank: int, share: float) -> float:
+    """The distance that holds a share of the rows, over that of a sample's `rank`, by its trend."""
+    count = ordered.shape[1]
+    wider = min(8 * (rank + 1), count)
+    ratios = ordered[:, rank] / maximum(ordered[:, wider - 1], 1e-300)
+    steps = math.log((rank + 1) / count / share) / math.log(max(wider / (rank + 1), 2))
+    return float(namespace(ordered).mean(ratios)) ** steps
+
+
 def survey(X: Array, embedding: Embedding, k: int, queries: int, costs: Costs) -> Sketch:
     """The sketch that should answer this many queries soonest, its own building included.
 
     Some rows of a sample stand in for queries. The rows that a sketch lets through for them, per
-    row that is truly near, estimate its survivors.
+    row that is truly near, estimate its survivors. Where it cannot tell the rows of a cluster
+    apart, they all survive, however small k is.
     """
     xp, (n, d) = namespace(X), X.shape
     rows = spread_sample(X, SAMPLE)
@@ -135,9 +145,12 @@ def survey(X: Array, embedding: Embedding, k: int, queries: int, costs: Costs) -
     if _share(reach[:, None] > 0.6 * ordered[:, ordered.shape[1] // 2, None]) > 0.8:
         return Sketch(embedding)  # Near rows are hardly nearer than any others: this is noise.
 
+    near, true_reach = _share(distances <= reach[:, None]), reach * _shrinkage(ordered, rank, k / n)
+
     def ranking(lower: Array, blur: Array) -> float:
-        near = _share(distances <= reach[:, None])
-        return k * _share(lower <= (reach + blur)[:, None]) / near * (d + 16) * costs.survivor
+        in_step = k * _share(lower <= (reach + blur)[:, None]) / near
+        whatever_k = n * _share(lower < (true_reach + blur)[:, None])
+        return max(in_step, whatever_k) * (d + 16) * costs.survivor
 
     cells, scanned, best = None, 1.0, Sketch(embedding)
     blur = 2 * math.sqrt(d) / costs.limit * lengths(moved[:PROBES, :])
